@@ -1,6 +1,6 @@
 EXTENSION = replication
 MODULE_big = replication
-DATA = replication--1.0.sql
+DATA_built = replication--1.0.sql
 PGFILEDESC = "replication - keeps tables in step with remote sources"
 
 # A connector with a library of its own is a folder NAME that holds a module.mk.  It becomes
@@ -8,6 +8,7 @@ PGFILEDESC = "replication - keeps tables in step with remote sources"
 #   NAME_HEADERS    the library's headers; the module is left out if one of them is missing
 #   NAME_CPPFLAGS   what finds those
 #   NAME_LIBS       what to link with
+#   NAME_PACKAGES   the Debian packages that provide all that
 CONNECTOR_FOLDERS := $(patsubst %/module.mk,%,$(sort $(shell find src -name module.mk)))
 include $(addsuffix /module.mk,$(CONNECTOR_FOLDERS))
 objects_in = $(patsubst %.c,%.o,$(sort $(shell find $(1) -name '*.c')))
@@ -33,6 +34,9 @@ include $(PGXS)
 override CPPFLAGS += -isystem $(includedir_server)
 
 $(OBJS): $(SOURCE_HEADERS)
+
+$(DATA_built): $(sort $(wildcard declarations/*.sql)) declarations
+	awk 'FNR == 1 && NR > 1 { print "" } 1' $(filter %.sql,$^) >$@
 
 # Arguments: the connector's name and its folder.  -Bsymbolic keeps its calls from reaching a
 # function of the same name in another module.

@@ -42,3 +42,36 @@ require_postgres() {
 	PG_CONFIG=$(command -v "$PG_CONFIG") || die "pg_config not found; set PG_CONFIG"
 	PG_CONFIG=$(realpath --no-symlinks "$PG_CONFIG")
 }
+
+# Programs that Debian does not have are kept here between runs.
+readonly TOOLS=/opt/replication-test
+
+# require_conda NAME PACKAGE... installs from conda-forge into $TOOLS/NAME.
+require_conda() {
+	local prefix=$TOOLS/$1 micromamba
+	[[ ! -e $prefix/.complete ]] || return 0
+	echo "Installing ${*:2} in $prefix" >&2
+	if micromamba=$(command -v micromamba) && (umask 022 && as_root "$micromamba" create --yes --quiet \
+		--prefix "$prefix" --override-channels --channel conda-forge "${@:2}" >&2); then
+		as_root touch "$prefix/.complete"
+	else
+		echo "Could not install ${*:2}, which takes micromamba." >&2
+		return 1
+	fi
+}
+
+# What each module.mk names as NAME_PACKAGES.
+require_connector_packages() {
+	local packages
+	mapfile -t packages < <(find "${checkout:?}/src" -name module.mk -exec sed -n 's/^[a-z]*_PACKAGES = //p' {} + | tr ' ' '\n')
+	require_packages "${packages[@]}"
+}
+
+# A file says "# Needs: NAME..." for the programs that scripts/needs/NAME.sh provides.
+require_needs_of() {
+	local need
+	for need in $(sed -n 's/^# Needs: //p' "$@" </dev/null | tr ' ' '\n' | sort -u); do
+		# shellcheck source=/dev/null
+		source "${checkout:?}/scripts/needs/$need.sh"
+	done
+}

@@ -1,4 +1,5 @@
 # MariaDB and MySQL as sources: the calls that work for any source, and what is refused early.
+# Needs: mariadb mysql
 use v5.36;
 use IPC::Run ();
 use PostgreSQL::Test::Utils ();

@@ -1,4 +1,5 @@
 # Each of MySQL's types at its extremes: a row that is loaded, and the same row streamed.
+# Needs: mariadb mysql
 use v5.36;
 use List::Util qw(pairkeys pairvalues);
 use Replication::Test::MySQL;

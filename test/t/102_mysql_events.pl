@@ -1,4 +1,5 @@
 # The forms that changes take in the binary log, and those that it has but that never happened.
+# Needs: mariadb mysql
 use v5.36;
 use Replication::Test::MySQL;
 use Test::More;

@@ -1,4 +1,5 @@
 # DDL on MariaDB and MySQL, also while the flow lags, and what foreign keys do without a trace.
+# Needs: mariadb mysql
 use v5.36;
 use Replication::Test::MySQL;
 use Test::More;

@@ -1,4 +1,5 @@
 # A position in a binary log that is purged, reset, damaged, filtered or out of reach.
+# Needs: mariadb mysql
 use v5.36;
 use Carp;
 use PostgreSQL::Test::Utils qw(slurp_file);

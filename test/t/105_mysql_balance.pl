@@ -1,5 +1,6 @@
 # Transfers on MariaDB and MySQL balance in every read of the target: while ranges are loaded at
 # different times, during verify, and through crashes of either server.
+# Needs: mariadb mysql
 use v5.36;
 use Replication::Test qw(seed_random);
 use Replication::Test::MySQL;

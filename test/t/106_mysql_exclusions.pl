@@ -1,4 +1,5 @@
 # What a flow leaves out stays out under a new name, though MySQL shows a rename as a drop and a creation.
+# Needs: mariadb mysql
 use v5.36;
 use Replication::Test::MySQL;
 use Test::More;

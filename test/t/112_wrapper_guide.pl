@@ -1,4 +1,5 @@
 # The recipes of docs/wrappers.md work as they are written, and their files may be as people save them.
+# Needs: ogr
 use v5.36;
 use IPC::Run ();
 use Replication::Test;

@@ -10,9 +10,11 @@ use Bench::Files qw(comparison file_scan refill);
 use Bench::MySQL ();
 use Bench::Works qw(works);
 use Exporter 'import';
+use File::Basename qw(basename dirname);
 use List::Util qw(pairmap);
+use Module::Load qw(load);
 
-our @EXPORT_OK = qw(benchmarks);
+our @EXPORT_OK = qw(benchmark benchmarks built_in entry group in_unit limit ours ourselves);
 
 my @DRAINS = (
 	pgbench => 'Drain pgbench transactions',
@@ -151,9 +153,18 @@ sub from_mariadb ()
 	return ({ %$load, floor => entry('mysql_load', 'floor', \&Bench::MySQL::reading) }, { %$drain, floor => undef });
 }
 
+# Each module in Group/ is a group of that name, with the methods works($scale) and contests().
+sub group_modules ()
+{
+	my @modules = map { 'Bench::Group::' . basename($_, '.pm') } glob dirname(__FILE__) . '/Group/*.pm';
+	load $_ for @modules;
+	return @modules;
+}
+
 sub benchmarks ($scale)
 {
-	%works = (works($scale), Bench::MySQL->works($scale));
+	my @modules = group_modules();
+	%works = (works($scale), map { $_->works($scale) } 'Bench::MySQL', @modules);
 	my $load = 'Load a table with three indexes';
 	my $lag = 'Commit to visible at 500 transactions a second, p99';
 	return (
@@ -200,7 +211,8 @@ sub benchmarks ($scale)
 			'wide',
 			(pairmap { (no_slower("${a}_load", "Load, $b"), no_slower("${a}_drain", "Drain, $b")) } @SHAPES),
 			no_slower('delete', 'Drain one large delete'),
-			pairmap { write_mode($a, $b) } @WRITE_MODES));
+			pairmap { write_mode($a, $b) } @WRITE_MODES),
+		map { group(lc s/.*:://r, $_->contests) } @modules);
 }
 
 1;
