@@ -47,9 +47,10 @@ enable_replica_triggers(TriggerDesc *triggers)
 	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
 	{
 		Trigger *trigger = &triggers->triggers[i];
-		bool fires =
-			TRIGGER_FOR_ROW(trigger->tgtype) && (trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA ||
-												 trigger->tgenabled == TRIGGER_FIRES_ALWAYS);
+		bool fires = TRIGGER_FOR_ROW(trigger->tgtype) &&
+					 (trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA ||
+					  trigger->tgenabled == TRIGGER_FIRES_ALWAYS) &&
+					 !repl_watch_replaces(trigger);
 
 		trigger->tgenabled = fires ? TRIGGER_FIRES_ALWAYS : TRIGGER_DISABLED;
 		any |= fires;
@@ -80,6 +81,8 @@ prepare_leaf(Writer *writer, Part *leaf)
 
 	leaf->old_slot = table_slot_create(leaf->relation, &estate->es_tupleTable);
 	leaf->changed = palloc(RelationGetNumberOfAttributes(leaf->relation) * sizeof(bool));
+	leaf->watchers =
+		repl_watchers_open(leaf->relation, (writer->root != NULL ? writer->root : leaf)->relation);
 	leaf->fires_triggers = enable_replica_triggers(leaf->info->ri_TrigDesc);
 	if (leaf->fires_triggers)
 		declare_updated_columns(writer, leaf);

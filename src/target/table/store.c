@@ -136,6 +136,7 @@ after_insert(Writer *writer, Part *leaf, NewTuple *row, TupleTableSlot *slot)
 {
 	writer->current = row->source;
 	repl_indexes_add(writer, leaf, slot, NULL);
+	repl_watchers_see(leaf->watchers, NULL, slot);
 	if (leaf->fires_triggers && ItemPointerIsValid(&row->replaces))
 		after_update(writer, leaf, &row->replaces, slot);
 	else if (leaf->fires_triggers)
@@ -197,6 +198,7 @@ remove_row(Writer *writer, Part *leaf)
 	check_outcome(leaf, table_tuple_delete(leaf->relation, &leaf->old_slot->tts_tid,
 										   estate->es_output_cid, estate->es_snapshot,
 										   InvalidSnapshot, true, &failure, false));
+	repl_watchers_see(leaf->watchers, leaf->old_slot, NULL);
 }
 
 /*
@@ -330,6 +332,7 @@ update_in_place(Writer *writer, Part *leaf)
 										   InvalidSnapshot, true, &failure, &lock, &needs_entries));
 	if (needs_entries)
 		repl_indexes_add(writer, leaf, leaf->new_slot, leaf->changed);
+	repl_watchers_see(leaf->watchers, leaf->old_slot, leaf->new_slot);
 	if (leaf->fires_triggers)
 		after_update(writer, leaf, old, leaf->new_slot);
 	writer->flush_due |= leaf->fires_triggers;

@@ -174,6 +174,8 @@ repl_writer_close(Writer *writer)
 {
 	repl_load_flush(writer);
 	repl_additions_write(writer);
+	foreach_item (Part, part, writer->parts)
+		repl_watchers_end(part->watchers);
 
 	WriteReport report = writer->report;
 

@@ -21,6 +21,7 @@
 #include "utils/tuplestore.h"
 
 #include "change/arena.h"
+#include "derive/watch.h"
 #include "support/support.h"
 #include "target/target.h"
 
@@ -50,6 +51,7 @@ typedef struct Part
 
 	/* If a leaf. */
 	TupleTableSlot *old_slot; /* the row last found */
+	List *watchers;			  /* of Watcher */
 	bool fires_triggers;
 	bool may_update; /* its replica identity has been checked */
 	bool may_delete;
