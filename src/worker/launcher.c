@@ -3,8 +3,8 @@
  *	  Starts a worker for each flow that is due, and shares workers out when they are too few.
  *
  * The launcher cannot read any database, so at start it sends a scout into each, which gives the
- * flows there a slot.  From then on users' commits keep the slots current.  A herald is sent the
- * same way, to announce that a flow waits.
+ * flows and chores there a slot.  From then on users' commits keep the slots current.  A herald is
+ * sent the same way, to announce that a flow waits.
  */
 #include "postgres.h"
 
@@ -20,6 +20,7 @@
 
 #include "support/options.h"
 #include "support/support.h"
+#include "worker/chore.h"
 #include "worker/launcher.h"
 #include "worker/process.h"
 
@@ -66,6 +67,8 @@ repl_scout_main(Datum arg)
 		repl_slot_wake(repl_slot_lock(flow));
 		repl_shared_unlock();
 	}
+	if (repl_catalog_exists())
+		repl_chores_wake_all();
 	repl_transaction_commit();
 }
 
@@ -106,15 +109,17 @@ list_databases(void)
 	repl_transaction_commit();
 }
 
-static bool
-has_database_and_role(Assignment assignment)
+bool
+repl_launcher_can_connect(Assignment assignment)
 {
+	repl_shared_unlock();
 	repl_transaction_begin();
 
 	bool exists = SearchSysCacheExists1(DATABASEOID, ObjectIdGetDatum(assignment.database)) &&
-				  repl_role_exists(assignment.role);
+				  (!OidIsValid(assignment.role) || repl_role_exists(assignment.role));
 
 	repl_transaction_commit();
+	repl_shared_lock();
 	return exists;
 }
 
@@ -243,12 +248,7 @@ launch(int i, TimestampTz now)
 	FlowSlot *slot = &repl_shared->slots[i];
 	Assignment assignment = {slot->database, slot->owner, i, slot->flow, 0};
 
-	repl_shared_unlock();
-
-	bool exists = has_database_and_role(assignment);
-
-	repl_shared_lock();
-	if (!exists)
+	if (!repl_launcher_can_connect(assignment))
 	{
 		slot->database = InvalidOid;
 		return true;
@@ -274,6 +274,7 @@ launch_due_flows(void)
 	repl_shared_lock();
 	reap_workers();
 	crowded |= !send_herald();
+	crowded |= !repl_chores_launch(now, &nap);
 	while (!crowded && (next = next_in_line(now)) >= 0)
 	{
 		waiting = &repl_shared->slots[next];

@@ -17,6 +17,8 @@
 /* How often a flow looks at the source's catalog and backlog. */
 #define PROBE_INTERVAL_MS 2000
 
+#define MAX_CHORES 4096
+
 /* For FlowSlot.repair, beside a table's id. */
 #define REPAIR_NOTHING 0
 #define REPAIR_ALL (-1)
@@ -96,11 +98,23 @@ typedef struct FlowSlot
 	ConditionVariable task_done; /* for the job's processes */
 } FlowSlot;
 
+/* One kind of chore in one database; see chore.h. */
+typedef struct ChoreSlot
+{
+	Oid database; /* InvalidOid if the slot is free */
+	int kind;
+	TimestampTz due;
+	Latch *latch;		/* of its worker */
+	bool is_unfinished; /* a worker was started, and has not ended in good order */
+} ChoreSlot;
+
 typedef struct SharedState
 {
 	Latch *launcher;
 	bool is_crowded; /* some flow waits for a worker */
 	uint64 last_ticket;
+	int nchores; /* slots that were ever used */
+	ChoreSlot chores[MAX_CHORES];
 	int nslots; /* that were ever used */
 	FlowSlot slots[FLEXIBLE_ARRAY_MEMBER];
 } SharedState;
