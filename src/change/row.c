@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 
 #include "change/row.h"
+#include "compat.h"
 
 #define DESCRIBED_VALUE_BYTES 64
 #define DESCRIBED_COLUMNS 8
@@ -298,6 +299,7 @@ repl_row_to_json(const Layout *layout, const Row *row)
 		TupleDescInitEntry(descriptor, (AttrNumber) (i + 1), layout->columns[i].name,
 						   layout->columns[i].type, layout->columns[i].typmod, 0);
 		TupleDescAttr(descriptor, i)->attisdropped = row->unchanged != NULL && row->unchanged[i];
+		populate_compact_attribute(descriptor, i);
 	}
 
 	HeapTuple tuple = heap_form_tuple(BlessTupleDesc(descriptor), row->values, row->nulls);

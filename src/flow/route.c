@@ -12,6 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "flow/modes.h"
 #include "flow/route.h"
 #include "support/support.h"
@@ -49,7 +50,7 @@ new_capture_name(void)
 
 	if (!pg_strong_random(&bits, sizeof(bits)))
 		ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR), errmsg("could not generate a random name"));
-	return psprintf("replication_%016" INT64_MODIFIER "x", bits);
+	return psprintf("replication_%016" PRIx64, bits);
 }
 
 Source *

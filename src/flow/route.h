@@ -71,9 +71,8 @@ extern Route *repl_route_open(const Flow *flow, Source *source, FlowTable *table
 extern Route *repl_route_establish(const Flow *flow, Source *source, FlowTable *table,
 								   const SourceTable *now);
 /* Raises the error for a table that the source does not have. */
-extern void repl_route_report_missing(const Flow *flow, TableName name) pg_attribute_noreturn();
-extern void repl_route_report_contest(const FlowTable *table, const Contest *contest)
-	pg_attribute_noreturn();
+extern _Noreturn void repl_route_report_missing(const Flow *flow, TableName name);
+extern _Noreturn void repl_route_report_contest(const FlowTable *table, const Contest *contest);
 extern bool repl_route_target_exists(const FlowTable *table);
 extern bool repl_route_has_column(const SourceTable *description, const char *name);
 /* The columns (char *) that names in a setting stand for. */

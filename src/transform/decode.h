@@ -14,6 +14,7 @@
 #include "utils/date.h"
 #include "utils/uuid.h"
 
+#include "compat.h"
 #include "transform/transform.h"
 
 typedef enum QuickWay

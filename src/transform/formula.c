@@ -16,6 +16,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "compat.h"
 #include "transform/pipeline.h"
 
 /* Receives the one value that a query yields. */
@@ -107,7 +108,7 @@ run_query(Formula *formula, int flags, bool *isnull)
 	ExecutorStart(query, flags);
 	if (!(flags & EXEC_FLAG_EXPLAIN_ONLY))
 	{
-		ExecutorRun(query, ForwardScanDirection, 0, true);
+		ExecutorRun(query, ForwardScanDirection, 0);
 		ExecutorFinish(query);
 	}
 	ExecutorEnd(query);

@@ -131,8 +131,7 @@ extern bool repl_input_qualifier_matches(const Pipeline *pipeline, const ColumnR
 extern Input *repl_input_need(Pipeline *pipeline, int position);
 extern char *repl_input_label(const Pipeline *pipeline, int position);
 extern Param *repl_input_parameter(int position, const LocalType *type);
-extern void repl_input_refuse_unknown(const Pipeline *pipeline, const char *name)
-	pg_attribute_noreturn();
+extern _Noreturn void repl_input_refuse_unknown(const Pipeline *pipeline, const char *name);
 
 /* search_path.c */
 

@@ -10,6 +10,7 @@
 #include "storage/proc.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "transform/pipeline.h"
 
 static Datum evaluate(Pipeline *pipeline, Formula *formula, const Cell *cells, bool *isnull);
@@ -95,7 +96,7 @@ refresh_cache(Pipeline *pipeline)
 	for (int i = 0; i < pipeline->table->ncolumns; i++)
 		repl_decoder_forget(&pipeline->inputs[i].decoder);
 	MemoryContextReset(pipeline->cache);
-	pipeline->cache_transaction = MyProc->lxid;
+	pipeline->cache_transaction = repl_local_transaction_id();
 }
 
 static void
@@ -242,7 +243,8 @@ repl_transform_row(Transform *transform, const Cell *cells, RowPart part, Row *r
 
 	if (unlikely(OidIsValid(pipeline->role)))
 		scope = repl_pipeline_enter(pipeline);
-	if (unlikely(pipeline->inside_row || pipeline->cache_transaction != MyProc->lxid))
+	if (unlikely(pipeline->inside_row ||
+				 pipeline->cache_transaction != repl_local_transaction_id()))
 		refresh_cache(pipeline);
 	pipeline->inside_row = true;
 	pipeline->current_row++;

@@ -33,7 +33,7 @@
 #define SHORT_TURN_MS 200
 #define STARVED_MS 10000
 
-PGDLLEXPORT void repl_launcher_main(Datum arg) pg_attribute_noreturn();
+PGDLLEXPORT _Noreturn void repl_launcher_main(Datum arg);
 PGDLLEXPORT void repl_scout_main(Datum arg);
 PGDLLEXPORT void repl_herald_main(Datum arg);
 

@@ -212,6 +212,6 @@ extern void repl_job_stop(void);
 /* When a flow that does not run is due again; "next_run" may be 0. */
 extern TimestampTz repl_rest_until(const Flow *flow, TimestampTz next_run);
 /* Raises the error of another process, as if it were ours. */
-extern void repl_fault_raise(const Fault *fault) pg_attribute_noreturn();
+extern _Noreturn void repl_fault_raise(const Fault *fault);
 
 #endif /* REPL_RUN_H */

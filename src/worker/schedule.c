@@ -59,8 +59,8 @@ typedef struct Cron
 	pg_tz *zone;
 } Cron;
 
-static void
-pg_attribute_noreturn() refuse(const char *schedule, const char *why)
+static _Noreturn void
+refuse(const char *schedule, const char *why)
 {
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("\"%s\" is not a valid schedule", schedule), errdetail("%s", why),

@@ -17,6 +17,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "source/document.h"
 #include "source/fdw/fdw_source.h"
 
@@ -100,7 +101,7 @@ describe_outline(const Outline *outline)
 		outline->rows_age_out ? "true" : "false", repl_document_quote(outline->command));
 
 	return repl_description_parse(
-		psprintf("{\"fingerprint\": \"%016" INT64_MODIFIER "x\", %s}", hash_text(body), body));
+		psprintf("{\"fingerprint\": \"%016" PRIx64 "\", %s}", hash_text(body), body));
 }
 
 static SourceTable *

@@ -21,6 +21,7 @@
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "source/fdw/fdw_source.h"
 
 typedef struct Inquiry
@@ -160,7 +161,7 @@ create_table(const FdwSource *source, const char *command, RangeVar *name)
 
 	Oid table = RangeVarGetRelid(name, NoLock, false);
 
-	if (!IsBackgroundWorker)
+	if (!AmBackgroundWorkerProcess())
 		register_on_commit_action(table, ONCOMMIT_DROP);
 	return table;
 }
@@ -170,7 +171,7 @@ repl_fdw_import_open(FdwSource *source, const char *command)
 {
 	uint64 hash = hash_bytes_extended((const unsigned char *) command, (int) strlen(command),
 									  (uint64) source->server << 32 | GetUserId());
-	TableName name = {"pg_temp", psprintf("replication_%016" INT64_MODIFIER "x", hash)};
+	TableName name = {"pg_temp", psprintf("replication_%016" PRIx64, hash)};
 	Oid table = repl_fdw_local_table(source->server, name);
 
 	if (!OidIsValid(table))

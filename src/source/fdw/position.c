@@ -18,6 +18,7 @@
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
 
+#include "compat.h"
 #include "source/fdw/fdw_source.h"
 #include "support/options.h"
 
@@ -57,7 +58,7 @@ signature(const FdwSource *source, const Feed *feed)
 						  feed->table->fingerprint, feed->watermark != NULL ? feed->watermark : "",
 						  log.name != NULL ? quote_qualified_identifier(log.schema, log.name) : "");
 
-	return psprintf(STORED_VERSION "%016" INT64_MODIFIER "x ",
+	return psprintf(STORED_VERSION "%016" PRIx64 " ",
 					hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0));
 }
 

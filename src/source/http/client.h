@@ -18,7 +18,6 @@ extern Reply repl_client_get(Client *client, const Url *url, List *headers);
 extern void repl_client_require_success(const Client *client, const Reply *reply);
 
 /* Raises an error about a reply that is not what it should be.  "problem" is a sentence. */
-extern void repl_http_malformed(const char *problem, ...) pg_attribute_printf(1, 2)
-	pg_attribute_noreturn();
+extern _Noreturn void repl_http_malformed(const char *problem, ...) pg_attribute_printf(1, 2);
 
 #endif /* REPL_HTTP_CLIENT_H */

@@ -8,6 +8,7 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 
+#include "compat.h"
 #include "source/http/client.h"
 #include "source/http/json.h"
 #include "support/support.h"
@@ -23,12 +24,8 @@ struct JsonCursor
 static JsonLexContext *
 new_lexer(Json value, bool unescape)
 {
-#if PG_VERSION_NUM >= 170000
 	return makeJsonLexContextCstringLen(NULL, value.start, value.length, GetDatabaseEncoding(),
 										unescape);
-#else
-	return makeJsonLexContextCstringLen(value.start, value.length, GetDatabaseEncoding(), unescape);
-#endif
 }
 
 Json

@@ -17,6 +17,7 @@
 #include "optimizer/restrictinfo.h"
 #include "utils/builtins.h"
 
+#include "compat.h"
 #include "source/http/entry.h"
 #include "source/http/reader.h"
 
@@ -47,16 +48,9 @@ static void
 add_scan_path(PlannerInfo *root, RelOptInfo *relation, Oid table)
 {
 	add_path(relation,
-			 (Path *) create_foreignscan_path(root, relation, NULL, relation->rows,
-#if PG_VERSION_NUM >= 180000
-											  0,
-#endif
-											  REQUEST_COST, REQUEST_COST + GUESSED_ROWS * ROW_COST,
-											  NIL, relation->lateral_relids, NULL,
-#if PG_VERSION_NUM >= 170000
-											  NIL,
-#endif
-											  NIL));
+			 (Path *) create_foreignscan_path(root, relation, NULL, relation->rows, 0, REQUEST_COST,
+											  REQUEST_COST + GUESSED_ROWS * ROW_COST, NIL,
+											  relation->lateral_relids, NULL, NIL, NIL));
 }
 
 /* The numbers of the attributes that the query uses; 0 stands for all. */
@@ -88,11 +82,7 @@ static Oid
 scanning_user(ForeignScanState *node)
 {
 	ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
-#if PG_VERSION_NUM >= 160000
-	Oid user = plan->checkAsUser;
-#else
-	Oid user = exec_rt_fetch(plan->scan.scanrelid, node->ss.ps.state)->checkAsUser;
-#endif
+	Oid user = repl_foreign_scan_user(plan, node->ss.ps.state);
 
 	return OidIsValid(user) ? user : GetUserId();
 }

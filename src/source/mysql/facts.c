@@ -10,6 +10,7 @@
 #include "common/hashfn.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "source/document.h"
 #include "source/mysql/mysql_source.h"
 
@@ -99,7 +100,7 @@ json_flag(bool flag)
 static char *
 hash_text(const char *text)
 {
-	return psprintf("%016" INT64_MODIFIER "x",
+	return psprintf("%016" PRIx64,
 					hash_bytes_extended((const unsigned char *) text, (int) strlen(text), 0));
 }
 

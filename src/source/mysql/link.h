@@ -40,12 +40,11 @@ typedef struct Link Link;
 
 extern MysqlEndpoint repl_mysql_endpoint(const SourceConfig *config, const ForeignServer *server);
 /* Raises the error that the server or the library has reported. */
-extern void repl_mysql_raise(const MysqlEndpoint *endpoint, int number, const char *message)
-	pg_attribute_noreturn();
-extern void repl_mysql_fail_silent(const MysqlEndpoint *endpoint) pg_attribute_noreturn();
+extern _Noreturn void repl_mysql_raise(const MysqlEndpoint *endpoint, int number,
+									   const char *message);
+extern _Noreturn void repl_mysql_fail_silent(const MysqlEndpoint *endpoint);
 /* "what" is what the server has sent. */
-extern void repl_mysql_fail_protocol(const MysqlEndpoint *endpoint, const char *what)
-	pg_attribute_noreturn();
+extern _Noreturn void repl_mysql_fail_protocol(const MysqlEndpoint *endpoint, const char *what);
 
 /* link.c */
 
@@ -54,7 +53,7 @@ extern Link *repl_mysql_connect(const MysqlEndpoint *endpoint, MemoryContext par
 extern void repl_mysql_disconnect(Link *link);
 extern bool repl_mysql_is_mariadb(Link *link);
 /* Raises the latest error. */
-extern void repl_mysql_fail(Link *link) pg_attribute_noreturn();
+extern _Noreturn void repl_mysql_fail(Link *link);
 
 /* Returns 0 or the error's number.  The result, if any, must have at least "ncolumns". */
 extern int repl_mysql_send(Link *link, const char *sql, int ncolumns);

@@ -9,6 +9,7 @@
 
 #include "common/hashfn.h"
 
+#include "compat.h"
 #include "source/document.h"
 #include "source/sap/sap.h"
 #include "support/support.h"
@@ -60,7 +61,7 @@ dictionary_mark(const SapEntry *entry)
 {
 	const char *members = dictionary_members(entry);
 
-	return psprintf("%016" INT64_MODIFIER "x",
+	return psprintf("%016" PRIx64,
 					hash_bytes_extended((const unsigned char *) members, (int) strlen(members), 0));
 }
 

@@ -7,6 +7,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/datetime.h"
 
+#include "compat.h"
 #include "source/sap/field.h"
 #include "source/wire.h"
 

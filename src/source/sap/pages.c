@@ -16,6 +16,7 @@
 #include "utils/builtins.h"
 #include "utils/tuplesort.h"
 
+#include "compat.h"
 #include "source/sap/sap.h"
 #include "source/wire.h"
 #include "support/options.h"
@@ -183,7 +184,7 @@ advance(Pages *pages)
 
 	CHECK_FOR_INTERRUPTS();
 	page->sorted = NULL;
-	if (tuplesort_getdatum(pages->sort, true, &sorted, &isnull, NULL))
+	if (tuplesort_getdatum(pages->sort, true, true, &sorted, &isnull, NULL))
 	{
 		page->sorted = DatumGetByteaP(sorted);
 

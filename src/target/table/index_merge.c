@@ -24,6 +24,7 @@
 #include "miscadmin.h"
 #include "storage/predicate.h"
 
+#include "compat.h"
 #include "target/table/index_page.h"
 
 /* A record takes half as many bytes, but more time than that many bytes of an image. */
@@ -94,7 +95,7 @@ find_place(Merge *merge)
 	merge->result.blocked =
 		repl_index_page_advance(merge->page, &merge->items[number], search_tid(merge, number)) ||
 		(merge->check_unique && repeats_key(merge)) ||
-		IndexTupleSize(next_entry(merge)) > BTMaxItemSize(merge->page->page);
+		IndexTupleSize(next_entry(merge)) > BTMaxItemSize;
 	return !merge->result.blocked;
 }
 
@@ -201,7 +202,7 @@ begin_packing(const IndexPage *page)
 					   .pending = palloc0(sizeof(BTDedupStateData)),
 					   .next = P_FIRSTDATAKEY(BTPageGetOpaque(page->page))};
 
-	packing.pending->maxpostingsize = Min(BTMaxItemSize(page->page) / 2, INDEX_SIZE_MASK);
+	packing.pending->maxpostingsize = Min(BTMaxItemSize / 2, INDEX_SIZE_MASK);
 	packing.pending->htids = palloc(packing.pending->maxpostingsize);
 	PageSetLSN(packing.copy, PageGetLSN(page->page));
 	if (packing.next != P_HIKEY)

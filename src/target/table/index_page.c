@@ -19,17 +19,19 @@
 #include "pgstat.h"
 #include "storage/predicate.h"
 
+#include "compat.h"
 #include "target/table/index_page.h"
 
 /* A locked page holds off interrupts and other sessions. */
 #define SEEKS_PER_LOCK 1024
 
 IndexPage *
-repl_index_page_create(Relation index, KeyOrder *order)
+repl_index_page_create(Relation table, Relation index, KeyOrder *order)
 {
 	IndexPage *page = palloc(sizeof(IndexPage));
 
-	*page = (IndexPage){.index = index, .order = order, .key = _bt_mkscankey(index, NULL)};
+	*page = (IndexPage){
+		.table = table, .index = index, .order = order, .key = _bt_mkscankey(index, NULL)};
 	page->key->keysz = repl_order_columns(order);
 	_bt_metaversion(index, &page->key->heapkeyspace, &page->key->allequalimage);
 	return page->key->heapkeyspace ? page : NULL;
@@ -54,7 +56,7 @@ repl_index_page_lock(IndexPage *page, const SortItem *item, ItemPointer tid, int
 {
 	CHECK_FOR_INTERRUPTS();
 	set_search_key(page, item, tid);
-	_bt_freestack(_bt_search(page->index, page->key, &page->buffer, access, NULL));
+	_bt_freestack(_bt_search(page->index, page->table, page->key, &page->buffer, access));
 	if (!BufferIsValid(page->buffer))
 		return false;
 	page->page = BufferGetPage(page->buffer);

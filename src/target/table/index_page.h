@@ -12,6 +12,7 @@
 /* A position in the index that only moves forward, so keys must come in the index's order. */
 typedef struct IndexPage
 {
+	Relation table;
 	Relation index;
 	KeyOrder *order;
 	BTScanInsert key;
@@ -31,7 +32,7 @@ repl_index_page_entry(const IndexPage *page, OffsetNumber offset)
 /* index_page.c.  Where "tid" is NULL, an item stands for all entries with its key. */
 
 /* For the columns that "order" covers.  NULL if the index has the format of PostgreSQL 11. */
-extern IndexPage *repl_index_page_create(Relation index, KeyOrder *order);
+extern IndexPage *repl_index_page_create(Relation table, Relation index, KeyOrder *order);
 /* Locks the first leaf that may hold the item.  False if, to a reader, the index has none. */
 extern bool repl_index_page_lock(IndexPage *page, const SortItem *item, ItemPointer tid,
 								 int access);

@@ -18,6 +18,7 @@
 #include "optimizer/optimizer.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "target/table/index_page.h"
 #include "target/table/writer.h"
 
@@ -139,7 +140,8 @@ create_queues(Writer *writer, Part *leaf)
 }
 
 void
-repl_indexes_add(Writer *writer, Part *leaf, TupleTableSlot *slot, const bool *changed)
+repl_indexes_add(Writer *writer, Part *leaf, TupleTableSlot *slot, const bool *changed,
+				 bool only_summaries)
 {
 	ExprContext *context = GetPerTupleExprContext(writer->estate);
 	Datum values[INDEX_MAX_KEYS];
@@ -153,6 +155,8 @@ repl_indexes_add(Writer *writer, Part *leaf, TupleTableSlot *slot, const bool *c
 	{
 		IndexQueue *queue = &leaf->queues[i];
 
+		if (only_summaries && !repl_index_summarizes(queue->info))
+			continue;
 		if (!queue->info->ii_ReadyForInserts || !ExecQual(queue->info->ii_PredicateState, context))
 			continue;
 		FormIndexDatum(queue->info, slot, writer->estate, values, nulls);
@@ -235,7 +239,7 @@ drain(Writer *writer, Part *leaf, IndexQueue *queue)
 		KeyOrder *order = repl_order_create(queue->index, queue->info->ii_NumIndexKeyAttrs, NULL);
 
 		repl_order_sort(order, queue->items, queue->count);
-		page = repl_index_page_create(queue->index, order);
+		page = repl_index_page_create(leaf->relation, queue->index, order);
 	}
 	if (page != NULL)
 		merge_queued(writer, leaf, queue, page);

@@ -60,7 +60,7 @@ typedef struct Probe
 
 /* lookup.c */
 extern void repl_lookup_found(const Lookup *lookup, Part *leaf, Wanted *wanted);
-extern void repl_lookup_duplicate(Writer *writer, const Row *row) pg_attribute_noreturn();
+extern _Noreturn void repl_lookup_duplicate(Writer *writer, const Row *row);
 /* Does this column of the layout help to tell rows apart? */
 extern bool repl_lookup_identifies(const Layout *layout, int column);
 

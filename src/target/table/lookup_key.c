@@ -108,7 +108,8 @@ visit_entry(void *arg, const SortItem *key, ItemPointer tid)
 static void
 read_index(const Lookup *lookup, Part *leaf, Probe *probe, Wanted *wanted, Visits *visits)
 {
-	IndexPage *page = probe->order ? repl_index_page_create(probe->index, probe->order) : NULL;
+	IndexPage *page =
+		probe->order ? repl_index_page_create(leaf->relation, probe->index, probe->order) : NULL;
 	Snapshot snapshot = lookup->writer->estate->es_snapshot;
 
 	for (int first = 0, next; first < probe->nitems; first = next)

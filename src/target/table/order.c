@@ -14,6 +14,7 @@
 #include "miscadmin.h"
 #include "utils/sortsupport.h"
 
+#include "compat.h"
 #include "target/table/order.h"
 
 #define MIN_RADIX_ITEMS 64
@@ -74,8 +75,7 @@ repl_order_create(Relation index, int count, const int *columns)
 		support->ssup_nulls_first = (index->rd_indoption[i] & INDOPTION_NULLS_FIRST) != 0;
 		support->ssup_attno = (AttrNumber) (i + 1);
 		support->abbreviate = i == 0;
-		PrepareSortSupportFromIndexRel(
-			index, descending ? BTGreaterStrategyNumber : BTLessStrategyNumber, support);
+		PrepareSortSupportFromIndexRel(index, descending, support);
 	}
 	order->lead = choose_lead(index, &order->support[0]);
 	return order;

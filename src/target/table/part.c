@@ -13,6 +13,7 @@
 #include "rewrite/rewriteHandler.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "target/table/access.h"
 #include "target/table/writer.h"
 
@@ -67,9 +68,12 @@ declare_updated_columns(Writer *writer, Part *leaf)
 
 	entry->rtekind = RTE_RELATION;
 	entry->relid = RelationGetRelid(leaf->relation);
+
+	RTEPermissionInfo *rights = addRTEPermissionInfo(&estate->es_rteperminfos, entry);
+
 	for (int i = 0; i < writer->layout->ncolumns; i++)
-		entry->updatedCols = bms_add_member(
-			entry->updatedCols, leaf->attributes[i] + 1 - FirstLowInvalidHeapAttributeNumber);
+		rights->updatedCols = bms_add_member(
+			rights->updatedCols, leaf->attributes[i] + 1 - FirstLowInvalidHeapAttributeNumber);
 	estate->es_range_table = lappend(estate->es_range_table, entry);
 	leaf->info->ri_RangeTableIndex = list_length(estate->es_range_table);
 }
@@ -88,7 +92,7 @@ prepare_leaf(Writer *writer, Part *leaf)
 		declare_updated_columns(writer, leaf);
 
 	/* Prepared as for an insert, so that every generated column is always computed. */
-	ExecInitStoredGenerated(leaf->info, estate, CMD_INSERT);
+	ExecInitGenerated(leaf->info, estate, CMD_INSERT);
 	ExecOpenIndices(leaf->info, false);
 	estate->es_opened_result_relations = lappend(estate->es_opened_result_relations, leaf->info);
 }
@@ -98,8 +102,8 @@ relate_to_root(Writer *writer, Part *part, const Part *parent)
 {
 	TupleDesc root = writer->root->new_slot->tts_tupleDescriptor;
 
-	part->from_root = build_attrmap_by_name_if_req(root, RelationGetDescr(part->relation));
-	part->to_root = build_attrmap_by_name(RelationGetDescr(part->relation), root);
+	part->from_root = build_attrmap_by_name_if_req(root, RelationGetDescr(part->relation), false);
+	part->to_root = build_attrmap_by_name(RelationGetDescr(part->relation), root, false);
 	part->check_bound = parent->check_bound;
 }
 

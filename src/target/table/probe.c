@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "target/table/lookup.h"
 
 /* The layout's column under an index column, if rows can be searched for by it; else -1. */
@@ -127,8 +128,8 @@ repl_probe_begin(Probe *probe, Writer *writer, Part *leaf, Wanted *wanted, int c
 	probe->keys = palloc(probe->count * sizeof(ScanKeyData));
 	for (int i = 0; i < probe->count; i++)
 		prepare_key(&probe->keys[i], probe->index, i, BTEqualStrategyNumber);
-	probe->scan =
-		index_beginscan(leaf->relation, probe->index, writer->estate->es_snapshot, probe->count, 0);
+	probe->scan = index_beginscan(leaf->relation, probe->index, writer->estate->es_snapshot, NULL,
+								  probe->count, 0);
 }
 
 int
@@ -181,8 +182,8 @@ repl_probe_span_is_empty(const Probe *probe, Writer *writer, Part *leaf)
 	prepare_key(&keys[shared + 1], probe->index, shared, BTLessEqualStrategyNumber);
 	set_key(probe, &keys[shared + 1], descending ? first : last);
 
-	IndexScanDesc scan =
-		index_beginscan(leaf->relation, probe->index, writer->estate->es_snapshot, shared + 2, 0);
+	IndexScanDesc scan = index_beginscan(leaf->relation, probe->index, writer->estate->es_snapshot,
+										 NULL, shared + 2, 0);
 
 	index_rescan(scan, keys, shared + 2, NULL, 0);
 	bool is_empty = index_getnext_tid(scan, ForwardScanDirection) == NULL;

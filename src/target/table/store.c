@@ -15,6 +15,7 @@
 #include "executor/nodeModifyTable.h"
 #include "utils/datum.h"
 
+#include "compat.h"
 #include "target/table/writer.h"
 
 #define ROWS_PER_INSERT 512
@@ -135,7 +136,7 @@ static void
 after_insert(Writer *writer, Part *leaf, NewTuple *row, TupleTableSlot *slot)
 {
 	writer->current = row->source;
-	repl_indexes_add(writer, leaf, slot, NULL);
+	repl_indexes_add(writer, leaf, slot, NULL, false);
 	repl_watchers_see(leaf->watchers, NULL, slot);
 	if (leaf->fires_triggers && ItemPointerIsValid(&row->replaces))
 		after_update(writer, leaf, &row->replaces, slot);
@@ -214,8 +215,9 @@ old_row_for_triggers(Part *leaf)
 bool
 repl_store_delete(Writer *writer, Part *leaf)
 {
-	if (leaf->fires_triggers && !ExecBRDeleteTriggers(writer->estate, NULL, leaf->info, NULL,
-													  old_row_for_triggers(leaf), NULL))
+	if (leaf->fires_triggers &&
+		!ExecBRDeleteTriggers(writer->estate, NULL, leaf->info, NULL, old_row_for_triggers(leaf),
+							  NULL, NULL, NULL, false))
 		return false;
 	remove_row(writer, leaf);
 	if (leaf->fires_triggers)
@@ -325,13 +327,13 @@ update_in_place(Writer *writer, Part *leaf)
 	ItemPointer old = &leaf->old_slot->tts_tid;
 	TM_FailureData failure;
 	LockTupleMode lock;
-	bool needs_entries;
+	TU_UpdateIndexes indexes;
 
 	check_outcome(leaf, table_tuple_update(leaf->relation, old, leaf->new_slot,
 										   estate->es_output_cid, estate->es_snapshot,
-										   InvalidSnapshot, true, &failure, &lock, &needs_entries));
-	if (needs_entries)
-		repl_indexes_add(writer, leaf, leaf->new_slot, leaf->changed);
+										   InvalidSnapshot, true, &failure, &lock, &indexes));
+	if (indexes != TU_None)
+		repl_indexes_add(writer, leaf, leaf->new_slot, leaf->changed, indexes != TU_All);
 	repl_watchers_see(leaf->watchers, leaf->old_slot, leaf->new_slot);
 	if (leaf->fires_triggers)
 		after_update(writer, leaf, old, leaf->new_slot);
@@ -359,7 +361,7 @@ repl_store_update(Writer *writer, Part *leaf, const Row *row, bool even_if_same)
 		prepare_updates(writer, leaf);
 	if (leaf->fires_triggers &&
 		!ExecBRUpdateTriggers(writer->estate, NULL, leaf->info, NULL, old_row_for_triggers(leaf),
-							  leaf->new_slot, NULL))
+							  leaf->new_slot, NULL, NULL, false))
 		return;
 
 	bool stays = !leaf->relation->rd_rel->relispartition ||

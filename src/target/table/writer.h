@@ -157,8 +157,12 @@ extern void repl_store_flush(Writer *writer);
 
 /* The attributes under a unique or exclusion constraint, numbered as pull_varattnos() does. */
 extern Bitmapset *repl_indexes_constrained(const Part *leaf);
-/* "changed" is NULL, unless the row is a new version with the same constrained attributes. */
-extern void repl_indexes_add(Writer *writer, Part *leaf, TupleTableSlot *slot, const bool *changed);
+/*
+ * "changed" is NULL, unless the row is a new version with the same constrained attributes.  One
+ * that stays in its HOT chain needs entries only in indexes that summarize blocks, such as BRIN.
+ */
+extern void repl_indexes_add(Writer *writer, Part *leaf, TupleTableSlot *slot, const bool *changed,
+							 bool only_summaries);
 extern void repl_indexes_flush(Writer *writer);
 
 /* additions.c */

@@ -146,8 +146,9 @@ print_base64(StringInfo out, uint8 type, Wire bytes)
 		Wire part = wire_part(&bytes, Min(bytes.left, BASE64_LINE_BYTES));
 		char line[2 * BASE64_LINE_BYTES];
 
-		appendBinaryStringInfo(out, line,
-							   pg_b64_encode(part.next, (int) part.left, line, sizeof(line)));
+		appendBinaryStringInfo(
+			out, line,
+			pg_b64_encode((const void *) part.next, (int) part.left, line, sizeof(line)));
 		if (bytes.left > 0)
 			appendStringInfoString(out, "\\n");
 	}

@@ -145,7 +145,7 @@ typedef struct Stream
 } Stream;
 
 /* "what" is what the source has sent. */
-extern void repl_binlog_fail(const Stream *stream, const char *what) pg_attribute_noreturn();
+extern _Noreturn void repl_binlog_fail(const Stream *stream, const char *what);
 
 /* For a cut or corrupt event. */
 static inline void

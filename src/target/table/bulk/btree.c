@@ -19,6 +19,7 @@
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
 
+#include "compat.h"
 #include "support/options.h"
 #include "support/support.h"
 #include "target/table/bulk/btree.h"
@@ -180,7 +181,7 @@ repl_btree_create(Oid table, const char *statement)
 {
 	RawStmt *parsed = linitial(raw_parser(statement, RAW_PARSE_DEFAULT));
 	ObjectAddress address = DefineIndex(table, castNode(IndexStmt, parsed->stmt), InvalidOid,
-										InvalidOid, InvalidOid, false, true, true, true, true);
+										InvalidOid, InvalidOid, -1, false, true, true, true, true);
 
 	CommandCounterIncrement();
 

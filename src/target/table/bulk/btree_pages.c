@@ -18,6 +18,7 @@
 #include "storage/smgr.h"
 #include "utils/rel.h"
 
+#include "compat.h"
 #include "target/table/bulk/btree_pages.h"
 
 /* A separator: a tuple header, the key, and perhaps a row's address to part equal keys. */
@@ -39,7 +40,7 @@ struct TreeWriter
 
 	BlockNumber block; /* of the page being filled */
 	int nfinished;	   /* pages before it that wait to be written */
-	PGAlignedBlock pages[XLR_MAX_BLOCK_ID];
+	PGIOAlignedBlock pages[XLR_MAX_BLOCK_ID];
 };
 
 static inline Page
@@ -62,7 +63,7 @@ write_pages(TreeWriter *tree, BlockNumber first, int count)
 		pages[i] = tree->pages[i].data;
 	}
 	if (RelationNeedsWAL(index))
-		log_newpages(&index->rd_node, MAIN_FORKNUM, count, blocks, pages, true);
+		log_newpages(&index->rd_locator, MAIN_FORKNUM, count, blocks, pages, true);
 	for (int i = 0; i < count; i++)
 	{
 		PageSetChecksumInplace(pages[i], blocks[i]);
@@ -145,7 +146,7 @@ begin_level(TreeWriter *tree, uint32 level, int fill_factor)
 TreeWriter *
 repl_tree_begin(Relation index)
 {
-	TreeWriter *tree = palloc0(sizeof(TreeWriter));
+	TreeWriter *tree = palloc_aligned(sizeof(TreeWriter), PG_IO_ALIGN_SIZE, MCXT_ALLOC_ZERO);
 
 	tree->index = index;
 	tree->order = _bt_mkscankey(index, NULL);
