@@ -9,11 +9,14 @@ PGFILEDESC = "replication - keeps tables in step with remote sources"
 #   NAME_CPPFLAGS   what finds those
 #   NAME_LIBS       what to link with
 #   NAME_PACKAGES   the Debian packages that provide all that
+#   NAME_SHARES     folders that are linked into each module that names them, and not into the core
 CONNECTOR_FOLDERS := $(patsubst %/module.mk,%,$(sort $(shell find src -name module.mk)))
 include $(addsuffix /module.mk,$(CONNECTOR_FOLDERS))
+connector_setting = $(foreach folder,$(CONNECTOR_FOLDERS),$($(notdir $(folder))_$(1)))
+MODULE_FOLDERS := $(CONNECTOR_FOLDERS) $(sort $(call connector_setting,SHARES))
 objects_in = $(patsubst %.c,%.o,$(sort $(shell find $(1) -name '*.c')))
 
-OBJS := $(filter-out $(addsuffix /%,$(CONNECTOR_FOLDERS)),$(call objects_in,src))
+OBJS := $(filter-out $(addsuffix /%,$(MODULE_FOLDERS)),$(call objects_in,src))
 SOURCE_HEADERS = $(shell find src -name '*.h')
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 
@@ -30,6 +33,17 @@ PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
+# A PostgreSQL that was built on another system, as conda-forge's is, may name a compiler, a warning
+# and a header that this one lacks.
+accepts = $(shell $(CC) $(1) -E -x c /dev/null >/dev/null 2>&1 && echo yes)
+ifeq ($(call accepts),)
+CC = cc
+endif
+ifeq ($(call accepts,-Wmissing-variable-declarations),)
+override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
+endif
+override CPPFLAGS += -idirafter src/missing
+
 # Warnings in the server's headers are not ours to fix.
 override CPPFLAGS += -isystem $(includedir_server)
 
@@ -41,15 +55,15 @@ $(DATA_built): $(sort $(wildcard declarations/*.sql)) declarations
 # Arguments: the connector's name and its folder.  -Bsymbolic keeps its calls from reaching a
 # function of the same name in another module.
 define connector_rules
-$(1)_OBJS := $$(call objects_in,$(2))
+$(1)_OBJS := $$(call objects_in,$(2) $($(1)_SHARES))
 $$($(1)_OBJS): override CPPFLAGS += $$($(1)_CPPFLAGS)
 $$($(1)_OBJS): $(SOURCE_HEADERS)
 replication_$(1)$(DLSUFFIX): $$($(1)_OBJS)
 	$$(CC) $$(CFLAGS) -shared -Wl,-Bsymbolic -o $$@ $$^ $$(LDFLAGS) $$(LDFLAGS_SL) $$($(1)_LIBS)
-ifeq ($$(shell $(CC) $$($(1)_CPPFLAGS) $$(addprefix -include ,$$($(1)_HEADERS)) -E -x c /dev/null >/dev/null 2>&1 && echo found),found)
+ifeq ($$(call accepts,$$($(1)_CPPFLAGS) $$(addprefix -include ,$$($(1)_HEADERS))),yes)
 CONNECTORS += replication_$(1)$(DLSUFFIX)
 else
-$$(warning Leaving out the $(1) connector, which needs $$($(1)_HEADERS))
+$$(warning Leaving out the $(1) connector, which needs $$($(1)_HEADERS), from $$($(1)_PACKAGES))
 endif
 endef
 $(foreach folder,$(CONNECTOR_FOLDERS),$(eval $(call connector_rules,$(notdir $(folder)),$(folder))))
@@ -67,8 +81,8 @@ uninstall-connectors:
 	rm -f '$(DESTDIR)$(pkglibdir)'/replication_*$(DLSUFFIX)
 
 clean-connectors:
-	rm -f replication_*$(DLSUFFIX) $(foreach folder,$(CONNECTOR_FOLDERS),$(call objects_in,$(folder)))
+	rm -f replication_*$(DLSUFFIX) $(foreach folder,$(MODULE_FOLDERS),$(call objects_in,$(folder)))
 
 # For the linters.
 connector-cppflags:
-	@echo $(foreach folder,$(CONNECTOR_FOLDERS),$($(notdir $(folder))_CPPFLAGS))
+	@echo $(call connector_setting,CPPFLAGS)
