@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
@@ -18,6 +19,7 @@
 #define WAITING_BYTES_PER_LEAF ((Size) 256 * 1024)
 #define MAX_WAITING_BYTES ((Size) 8 * 1024 * 1024)
 #define MAX_ENTRY_BYTES ((Size) 32 * 1024 * 1024)
+#define WAL_BYTES_PER_WAKING ((uint64) 2 * 1024 * 1024)
 
 /* Printing a key reads catalogs, which is unsafe under a buffer lock or after a system fault. */
 static bool
@@ -130,10 +132,26 @@ repl_writer_leave(Writer *writer)
 	MemoryContextReset(writer->work);
 }
 
+/*
+ * The WAL writer wakes only five times a second, by when we would have filled the WAL's buffers,
+ * and written and flushed them ourselves.
+ */
+static inline void
+hand_over_wal(void)
+{
+	static XLogRecPtr handed_over;
+
+	if (XactLastRecEnd < handed_over + WAL_BYTES_PER_WAKING)
+		return;
+	handed_over = XactLastRecEnd;
+	XLogSetAsyncXactLSN(handed_over);
+}
+
 void
 repl_writer_begin_row(Writer *writer, const Row *row)
 {
 	CHECK_FOR_INTERRUPTS();
+	hand_over_wal();
 	writer->current = row;
 	MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
 }
