@@ -25,9 +25,9 @@ struct Net
 typedef struct LiveRow
 {
 	const Row *row;
-	int change;
 	uint32 hash;
-	char status;
+	uint32 change : 31;
+	uint32 status : 1;
 } LiveRow;
 
 #define NET_OF(table) ((Net *) (table)->private_data)

@@ -60,6 +60,7 @@ repl_index_page_lock(IndexPage *page, const SortItem *item, ItemPointer tid, int
 	if (!BufferIsValid(page->buffer))
 		return false;
 	page->page = BufferGetPage(page->buffer);
+	repl_order_prefetch_page(page->page);
 	page->next = P_FIRSTDATAKEY(BTPageGetOpaque(page->page));
 	page->end = OffsetNumberNext(PageGetMaxOffsetNumber(page->page));
 	page->seeks = 0;

@@ -166,6 +166,33 @@ prefetch_visits(const Visits *visits, int current)
 	}
 }
 
+static inline BlockNumber
+block_of(const Visits *visits, int number)
+{
+	return (BlockNumber) (visits->items[number].lead >> BLOCK_SHIFT);
+}
+
+/*
+ * Has the next page read from disk or from memory while we work on that of visit "current".
+ * Returns the first visit to it.
+ */
+static int
+prefetch_next_page(Relation table, const Visits *visits, int current)
+{
+	int next = current + 1;
+
+	while (next < visits->count && block_of(visits, next) == block_of(visits, current))
+		next++;
+	if (next == visits->count || table->rd_tableam != GetHeapamTableAmRoutine())
+		return visits->count;
+
+	Buffer buffer = PrefetchBuffer(table, MAIN_FORKNUM, block_of(visits, next)).recent_buffer;
+
+	if (BufferIsValid(buffer))
+		repl_order_prefetch_page(BufferGetPage(buffer));
+	return next;
+}
+
 static void
 read_table(const Lookup *lookup, Part *leaf, Visits *visits)
 {
@@ -174,10 +201,12 @@ read_table(const Lookup *lookup, Part *leaf, Visits *visits)
 	/* A pin of our own would keep the first page from being pruned. */
 	ExecClearTuple(leaf->old_slot);
 	repl_order_sort_leads(visits->items, visits->count);
-	for (int i = 0; i < visits->count; i++)
+	for (int i = 0, next_page = 0; i < visits->count; i++)
 	{
 		Wanted *wanted = visits->items[i].owner;
 
+		if (i == next_page)
+			next_page = prefetch_next_page(leaf->relation, visits, i);
 		prefetch_visits(visits, i);
 		if (!wanted->found &&
 			fetch_row(leaf, fetch, lookup->writer->estate->es_snapshot, visits->items[i].lead))

@@ -50,4 +50,12 @@ repl_order_prefetch(const SortItem *items, int current, int count)
 		__builtin_prefetch(items[current + PREFETCH_DISTANCE].owner);
 }
 
+/* Asking for all of a page at once takes about as long as waiting for five of its lines in turn. */
+static pg_attribute_always_inline void
+repl_order_prefetch_page(const char *page)
+{
+	for (int offset = 0; offset < BLCKSZ; offset += 64)
+		__builtin_prefetch(page + offset);
+}
+
 #endif /* REPL_ORDER_H */
