@@ -20,9 +20,15 @@
 #include "support/support.h"
 
 /* The source puts the rest of the answer in a temporary file, which is hardly slower. */
-#define ANSWER_MEMORY "32MB"
-/* Decoding and applying this much take about as long as decoding it all. */
-#define HEAD_PERCENT 45
+#define ANSWER_MEMORY "1MB"
+/*
+ * Decoding and applying some 45% of the messages take as long as decoding them all.  Page images
+ * hide where in the WAL that is, so their number is guessed from its size and its transactions.
+ */
+#define HEAD_MESSAGES_SQL "greatest(" UINT64_FORMAT " / 560, age(catalog_xmin) * 1.35)"
+#define LARGEST_HEAD_PERCENT 80
+/* A head ends with a commit, so it is of no use for a few large transactions. */
+#define FEWEST_TRANSACTIONS "32"
 
 static uint64
 most_bytes(void)
@@ -54,7 +60,7 @@ repl_peek_plan(MemoryContext context, Walsender *walsender, LogPosition from, co
 	{
 		peek->head = memcpy(MemoryContextAlloc(context, sizeof(Peek)), peek, sizeof(Peek));
 		peek->head->is_head = true;
-		peek->head->limit = from.lsn + (slot->flushed - from.lsn) / 100 * HEAD_PERCENT;
+		peek->head->limit = from.lsn + (slot->flushed - from.lsn) / 100 * LARGEST_HEAD_PERCENT;
 	}
 	return peek;
 }
@@ -90,39 +96,57 @@ repl_peek_close(Peek *peek)
 	pfree(peek);
 }
 
-/* Yields the answer's end.  The head is empty rather than take the source's last free slot. */
+/* The head is empty rather than take the source's last free slot. */
 static char *
-preamble_sql(const Peek *peek, const char *slot)
+copy_slot_sql(const Peek *peek, const char *copy)
 {
-	if (!peek->is_head)
-		return psprintf("SELECT least(pg_current_wal_flush_lsn() - '0/0', " UINT64_FORMAT ")",
-						peek->limit);
-	return psprintf(
-		"SELECT CASE WHEN (SELECT count(*) + 2 FROM pg_replication_slots)"
-		"   > current_setting('max_replication_slots')::int4 THEN " UINT64_FORMAT
-		" WHEN pg_copy_logical_replication_slot(%s, %s, true) IS NOT NULL THEN " UINT64_FORMAT
-		" END",
-		peek->from.lsn, repl_log_literal(peek->source), slot, peek->limit);
+	return psprintf("SELECT " UINT64_FORMAT ", (SELECT pg_copy_logical_replication_slot(slot_name,"
+					"   %s, true) FROM pg_replication_slots WHERE slot_name = %s"
+					"   AND age(catalog_xmin) >= " FEWEST_TRANSACTIONS
+					"   AND (SELECT count(*) + 2 FROM pg_replication_slots)"
+					"     <= current_setting('max_replication_slots')::int4)",
+					peek->from.lsn, copy, repl_log_literal(peek->source));
 }
 
+static char *
+messages_sql(const Peek *peek, const char *slot, const char *most_messages,
+			 const char *precondition)
+{
+	return psprintf(
+		"COPY (SELECT data FROM pg_logical_slot_peek_binary_changes(%s, '%X/%X', %s,"
+		"   'proto_version', '1', 'publication_names', %s, 'messages', 'true', 'binary', '%s')"
+		" WHERE EXISTS (SELECT %s)) TO STDOUT (FORMAT binary)",
+		slot, LSN_FORMAT_ARGS(peek->limit), most_messages,
+		repl_pg_literal(repl_log_identifier(peek->source)),
+		peek->walsender->binary ? "true" : "false", precondition);
+}
+
+/* These two yield a place up to which the answer is complete, and then the answer. */
+static char *
+head_sql(const Peek *peek)
+{
+	char *copy = repl_pg_literal(psprintf("%s_head", peek->source->base.config.capture_name));
+	char *from_copy = psprintf("FROM pg_replication_slots WHERE slot_name = %s", copy);
+	char *most = psprintf("(SELECT least(" HEAD_MESSAGES_SQL ", 1e9)::int4 %s)",
+						  peek->limit - peek->from.lsn, from_copy);
+
+	return psprintf("%s; %s", copy_slot_sql(peek, copy), messages_sql(peek, copy, most, from_copy));
+}
+
+static char *
+whole_sql(const Peek *peek)
+{
+	return psprintf("SELECT least(pg_current_wal_flush_lsn() - '0/0', " UINT64_FORMAT "); %s",
+					peek->limit, messages_sql(peek, repl_log_literal(peek->source), "NULL", ""));
+}
+
+/* While a SET is uncommitted, the source looks at all settings after each decoded transaction. */
 static void
 request_answer(Peek *peek)
 {
-	const char *name = peek->source->base.config.capture_name;
-	const char *slot = repl_pg_literal(peek->is_head ? psprintf("%s_head", name) : name);
-	const char *slots =
-		peek->is_head ? psprintf("FROM pg_replication_slots WHERE slot_name = %s", slot) : "";
-
 	peek->connection = repl_pg_take_control(peek->source);
-	repl_pg_send(
-		peek->connection,
-		psprintf("SET work_mem = '" ANSWER_MEMORY "'; %s;"
-				 " COPY (SELECT data FROM pg_logical_slot_peek_binary_changes(%s, '%X/%X', NULL,"
-				 "   'proto_version', '1', 'publication_names', %s, 'messages', 'true',"
-				 "   'binary', '%s') WHERE EXISTS (SELECT %s)) TO STDOUT (FORMAT binary)",
-				 preamble_sql(peek, slot), slot, LSN_FORMAT_ARGS(peek->limit),
-				 repl_pg_literal(repl_log_identifier(peek->source)),
-				 peek->walsender->binary ? "true" : "false", slots));
+	repl_pg_send(peek->connection, psprintf("BEGIN; SET work_mem = '" ANSWER_MEMORY "'; COMMIT; %s",
+											peek->is_head ? head_sql(peek) : whole_sql(peek)));
 }
 
 /* The connections that we need later are opened while the source decodes. */
