@@ -31,18 +31,6 @@ require_packages() {
 		die "could not install packages; as root, run: apt-get install ${missing[*]}"
 }
 
-# Also installs the arguments.  Sets PG_CONFIG, unless the user has.
-require_postgres() {
-	require_packages make gcc libc6-dev rsync "$@"
-	if [[ -z ${PG_CONFIG:-} ]]; then
-		require_packages postgresql-15 postgresql-server-dev-15 libpq-dev
-		PG_CONFIG=/usr/lib/postgresql/15/bin/pg_config
-		[[ -x $PG_CONFIG ]] || PG_CONFIG=pg_config
-	fi
-	PG_CONFIG=$(command -v "$PG_CONFIG") || die "pg_config not found; set PG_CONFIG"
-	PG_CONFIG=$(realpath --no-symlinks "$PG_CONFIG")
-}
-
 # Programs that Debian does not have are kept here between runs.
 readonly TOOLS=/opt/replication-test
 
@@ -63,14 +51,22 @@ require_conda() {
 # What each module.mk names as NAME_PACKAGES.
 require_connector_packages() {
 	local packages
-	mapfile -t packages < <(find "${checkout:?}/src" -name module.mk -exec sed -n 's/^[a-z]*_PACKAGES = //p' {} + | tr ' ' '\n')
+	mapfile -t packages < <(find "${checkout:?}/src" -name module.mk -exec sed -n 's/^[a-z0-9_]*_PACKAGES = //p' {} + | tr ' ' '\n')
 	require_packages "${packages[@]}"
 }
 
 # A file says "# Needs: NAME..." for the programs that scripts/needs/NAME.sh provides.
+needs_of() {
+	sed -n 's/^# Needs: //p' "$@" </dev/null | tr ' ' '\n' | sort -u
+}
+
+# By need, why it cannot be met with this PostgreSQL.
+# shellcheck disable=SC2034
+declare -A absent=()
+
 require_needs_of() {
 	local need
-	for need in $(sed -n 's/^# Needs: //p' "$@" </dev/null | tr ' ' '\n' | sort -u); do
+	for need in $(needs_of "$@"); do
 		# shellcheck source=/dev/null
 		source "${checkout:?}/scripts/needs/$need.sh"
 	done

@@ -11,6 +11,8 @@ checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
 # shellcheck source=scripts/lib/packages.sh
 source "$checkout/scripts/lib/packages.sh"
+# shellcheck source=scripts/lib/postgres.sh
+source "$checkout/scripts/lib/postgres.sh"
 # shellcheck source=scripts/lib/servers.sh
 source "$checkout/scripts/lib/servers.sh"
 
@@ -49,6 +51,14 @@ close_workspace() {
 	fi
 }
 
+# conda's programs do not look relative to themselves.  Its installer writes their paths into them,
+# and leaves room for longer ones, so we can do the same.
+move_fixed_paths() {
+	STAGE=$stage SHARE=$("$PG_CONFIG" --sharedir) LIB=$("$PG_CONFIG" --pkglibdir) perl -0777 -pi -e '
+		my $room = "\0" x length $ENV{STAGE};
+		s/(?<=\0)(\Q$ENV{SHARE}\E|\Q$ENV{LIB}\E)$room(?=\0)/$ENV{STAGE}$1/g' "$1"
+}
+
 # PostgreSQL looks for extensions relative to its executable, so a copy of that among links to
 # the rest is an installation of our own, whatever the version or packaging.
 stage_postgres() {
@@ -59,9 +69,17 @@ stage_postgres() {
 		mkdir -p "$stage$directory"
 		cp --recursive --symbolic-link --no-clobber "$directory"/* "$stage$directory" || true
 	done
-	cp --remove-destination "$bindir"/{postgres,initdb,pg_ctl} "$stage$bindir"
+	cp --remove-destination "$bindir"/{postgres,initdb,pg_ctl,pg_config} "$stage$bindir"
+	[[ $("$stage$bindir/pg_config" --pkglibdir) == "$stage"/* ]] || move_fixed_paths "$stage$bindir/postgres"
 	mkdir -p "$stage/tools"
 	export PATH=$stage$bindir:$stage/tools:$PATH
+}
+
+# pgTAP is plain SQL, so the system's serves any PostgreSQL.
+stage_pgtap() {
+	local extensions
+	extensions=$stage$("$PG_CONFIG" --sharedir)/extension
+	[[ -e $extensions/pgtap.control ]] || cp "/usr/share/postgresql/$packaged_major"/extension/pgtap* "$extensions"
 }
 
 # Arguments go to make, which would not notice that objects were compiled with other ones.
@@ -81,7 +99,7 @@ build_tools() {
 prepare_perl() {
 	local pgxs
 	pgxs=$(dirname "$("$PG_CONFIG" --pgxs)")/..
-	export PERL5LIB=$tree/test/lib:$pgxs/test/perl:/usr/lib/postgresql/15/lib/pgxs/src/test/perl
+	export PERL5LIB=$tree/test/lib:$pgxs/test/perl:/usr/lib/postgresql/$packaged_major/lib/pgxs/src/test/perl
 	export PG_REGRESS=$pgxs/test/regress/pg_regress TESTDIR=$run
 	export TESTDATADIR=$run/tmp_check TESTLOGDIR=$run/tmp_check/log
 }

@@ -1,2 +1,3 @@
 # shellcheck shell=bash
-require_packages postgresql-15-ogr-fdw sqlite3
+require_packages sqlite3
+require_extension ogr_fdw ogr-fdw

@@ -9,6 +9,7 @@ all: $(patsubst %.c,$(BINDIR)/fuzz_%,$(wildcard *.c))
 
 $(BINDIR)/fuzz_%: %.c
 	$(CLANG) -g -O1 -Wall -Wextra -Wno-unused-parameter -Wno-ignored-attributes $(WERROR) -D_GNU_SOURCE -I../../src \
+		-idirafter ../../src/missing \
 		-isystem $(shell $(PG_CONFIG) --includedir-server) -isystem $(shell $(PG_CONFIG) --includedir) \
 		-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
 		-ffunction-sections -Wl,--gc-sections,-z,start-stop-gc \

@@ -47,9 +47,9 @@ basic_credentials(const char *user, const char *password)
 	char *pair = psprintf("%s:%s", user, password);
 	const char *bytes = pg_server_to_any(pair, (int) strlen(pair), PG_UTF8);
 	int room = pg_b64_enc_len((int) strlen(bytes));
-	char *encoded = palloc0(room + 1);
+	char *encoded = palloc(room + 1);
 
-	pg_b64_encode((const void *) bytes, (int) strlen(bytes), encoded, room);
+	encoded[pg_b64_encode((const void *) bytes, (int) strlen(bytes), encoded, room)] = '\0';
 	return encoded;
 }
 

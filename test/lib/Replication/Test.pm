@@ -27,7 +27,7 @@ use Replication::Test::Util qw(literal wait_until);
 use Test::More ();
 
 ## no critic (ProhibitAutomaticExportation)
-our @EXPORT = qw(start_servers new_flow new_proxy captures seed_random literal wait_until);
+our @EXPORT = qw(start_servers start_source new_flow new_proxy captures seed_random literal wait_until);
 
 my ($source_server, $target_server);
 
@@ -40,10 +40,18 @@ my ($source_server, $target_server);
 	$SIG{__DIE__} = sub ($error) { Test::More::diag($error) if defined $^S && !$^S };
 }
 
-# The optional "source" and "target" are lines for postgresql.conf.  Returns both servers.
+# Starts the server of the sources to come, with the major under test unless one is given.
+sub start_source ($major, $settings = '')
+{
+	return $source_server = Replication::Test::Server->launch('source' . ($major // ''),
+		"wal_level = logical\n$settings", $major && Replication::Test::Server::installation($major));
+}
+
+# The optional "source" and "target" are lines for postgresql.conf, and "source_major" is a version.
+# Returns both servers.
 sub start_servers (%settings)
 {
-	$source_server = Replication::Test::Server->launch('source', "wal_level = logical\n" . ($settings{source} // ''));
+	start_source($settings{source_major} // $ENV{REPLICATION_SOURCE}, $settings{source} // '');
 	$target_server = Replication::Test::Server->launch('target',
 		"shared_preload_libraries = 'replication'\n" . ($settings{target} // ''));
 	return ($source_server, $target_server);

@@ -4,6 +4,7 @@ package Replication::Test::Server;
 use v5.36;
 use parent 'PostgreSQL::Test::Cluster';
 use Carp;
+use Fcntl qw(LOCK_EX);
 use File::Path qw(rmtree);
 use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
 use Replication::Test::Database;
@@ -20,11 +21,39 @@ my @servers;
 # Lets the END blocks stop the servers.
 @SIG{qw(INT TERM HUP)} = (sub { confess 'interrupted' }) x 3;
 
-sub launch ($class, $name, $settings = '')
+# Where "# Needs: postgresql-MAJOR" has put that major.
+sub installation ($major)
 {
-	my $self = $class->new($name);
-	$self->init(extra => [qw(--username postgres --encoding UTF8 --locale C)]);
+	return $ENV{"REPLICATION_POSTGRESQL_$major"} // croak "the test does not say that it needs postgresql-$major";
+}
+
+sub major ($self) { return $self->pg_version->major }
+
+# initdb runs once for all tests.  Servers of different names still get different system identifiers.
+sub _init_from_template ($self)
+{
+	my $template = "$PostgreSQL::Test::Utils::tmp_check/template_" . $self->major . '_' . $self->name;
+	open my $lock, '>', "$template.lock" or croak "could not create $template.lock: $!";
+	flock $lock, LOCK_EX or croak "could not lock $template.lock: $!";
+	if (!-d $template)
+	{
+		$self->init(extra => [qw(--username postgres --encoding UTF8 --locale C)]);
+		rename $self->data_dir, $template or croak "could not rename a data directory: $!";
+	}
+	close $lock;
+	system_or_bail('cp', '-a', $template, $self->data_dir);
+	mkdir $_ for $self->backup_dir, $self->archive_dir;
+	return;
+}
+
+# With $installation, the folder of another PostgreSQL than the one under test.
+sub launch ($class, $name, $settings = '', $installation = undef)
+{
+	my $self = $class->new($name, install_path => $installation);
+	$self->_init_from_template;
 	$self->append_conf('postgresql.conf', <<~"CONF");
+		port = @{[ $self->port ]}
+		unix_socket_directories = '@{[ $self->host ]}'
 		listen_addresses = '127.0.0.1'
 		wal_level = replica
 		max_wal_senders = 20
@@ -42,7 +71,7 @@ sub launch ($class, $name, $settings = '')
 # A running physical copy.  With has_streaming => 1 it is a standby.
 sub copy ($self, $name, %options)
 {
-	my $copy = ref($self)->new($name);
+	my $copy = ref($self)->new($name, install_path => $self->install_path);
 	$self->backup($name);
 	$copy->init_from_backup($self, $name, %options);
 	$copy->start;
