@@ -70,6 +70,7 @@ require_extension() {
 	if is_packaged_postgres; then
 		require_packages "postgresql-$packaged_major-$2"
 	elif [[ ! -e $("$PG_CONFIG" --sharedir)/extension/$1.control ]]; then
+		# shellcheck disable=SC2034
 		absent[${need:?}]="this PostgreSQL has no $1"
 	fi
 }

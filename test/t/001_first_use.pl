@@ -27,7 +27,8 @@ sub check_created_targets ($flow)
 	$flow->is($target->sql($columns), $flow->source->sql($columns), 'targets have the columns and types');
 	$flow->is(
 		$target->sql(
-			q{SELECT contype, count(*) FROM pg_constraint WHERE connamespace = 'public'::regnamespace GROUP BY 1}),
+			q{SELECT contype, count(*) FROM pg_constraint
+				WHERE connamespace = 'public'::regnamespace AND contype <> 'n' GROUP BY 1}),
 		'p|4',
 		'targets have primary keys and no other constraint');
 	$flow->is($target->sql(<<~'SQL'), "customer_id|f\nemail|f", 'other indexes are copied, as non-unique');

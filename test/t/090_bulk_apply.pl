@@ -1,14 +1,11 @@
 # Index entries that are merged into B-tree pages in bulk leave sound indexes: beside readers and
 # VACUUM, after crash recovery, and on a standby that checks each WAL record, all with checksums.
 use v5.36;
-use PostgreSQL::Test::Utils qw(system_or_bail);
 use Replication::Test;
 use Test::More;
 
 my (undef, $server) = start_servers(target => "wal_consistency_checking = 'btree'\nwal_keep_size = '4GB'");
-$server->stop;
-system_or_bail(qw(pg_checksums --enable --no-sync), $server->data_dir);
-$server->start;
+$server->enable_checksums;
 $server->backup('base');
 my $standby = PostgreSQL::Test::Cluster->new('standby');
 $standby->init_from_backup($server, 'base', has_streaming => 1);

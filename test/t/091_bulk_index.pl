@@ -1,13 +1,10 @@
 # The B-trees that a load builds itself are sound: here, on a standby, and after crash recovery.
 use v5.36;
-use PostgreSQL::Test::Utils qw(system_or_bail);
 use Replication::Test;
 use Test::More;
 
 my (undef, $target_server) = start_servers(target => "wal_consistency_checking = 'btree'");
-$target_server->stop;
-system_or_bail('pg_checksums', '--enable', '--no-sync', '--pgdata', $target_server->data_dir);
-$target_server->start;
+$target_server->enable_checksums;
 my $standby = $target_server->copy('standby', has_streaming => 1);
 
 # Enough rows for three levels.  Among the keys: extremes, nulls, few values, one value, no order.

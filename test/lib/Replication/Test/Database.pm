@@ -4,6 +4,7 @@ package Replication::Test::Database;
 use v5.36;
 use Carp;
 use IPC::Run ();
+use Replication::Test::Statement;
 use Replication::Test::Util qw(time_limit wait_until);
 use Replication::Test::Writers;
 
@@ -33,11 +34,26 @@ sub attempt ($self, $sql)
 		extra_params => [qw(-v VERBOSITY=verbose)]);
 }
 
+# Returns the error or '', and the rows.  Unlike attempt(), it may leave notices out.
+sub _outcome ($self, $sql)
+{
+	return Replication::Test::Statement::run(@$self{qw(server name role)}, $sql, time_limit() + 30)
+	  if Replication::Test::Statement::is_single($sql);
+	my ($status, $rows, $messages) = $self->attempt($sql);
+	return ($status != 0 ? $messages || "psql exited with $status" : '', $rows);
+}
+
+# As error(), for a statement that is expected to succeed.
+sub failure ($self, $sql)
+{
+	return ($self->_outcome($sql))[0];
+}
+
 # Returns the rows, with "|" between columns.  Each statement commits on its own.
 sub sql ($self, $sql)
 {
-	my ($status, $rows, $messages) = $self->attempt($sql);
-	confess "$messages\nin database $self->{name}, running: $sql\n" if $status != 0;
+	my ($error, $rows) = $self->_outcome($sql);
+	confess "$error\nin database $self->{name}, running: $sql\n" if $error;
 	return $rows;
 }
 
@@ -50,7 +66,7 @@ sub error ($self, $sql)
 
 sub wait_for ($self, $sql, $expected = 't')
 {
-	wait_until("\"$expected\" from: $sql", sub { ($self->attempt($sql))[1] eq $expected });
+	wait_until("\"$expected\" from: $sql", sub { ($self->_outcome($sql))[1] eq $expected });
 	return;
 }
 

@@ -201,14 +201,14 @@ sub refuses ($self, $function, $arguments, $pattern, $name)
 sub converges ($self, $name, @pairs)
 {
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	return $self->is($self->target->error($self->sync_text) || $self->differences(@pairs), '', $name);
+	return $self->is($self->target->failure($self->sync_text) || $self->differences(@pairs), '', $name);
 }
 
 # Asserts that the flow fails, with a remedy and an error that matches.
 sub fails_with ($self, $pattern, $name)
 {
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	$self->target->error($self->sync_text);
+	$self->target->failure($self->sync_text);
 	my $failure = $self->status(q{CASE WHEN state = 'failed' AND remedy <> '' AND NOT healthy THEN last_error END});
 	return $self->like($failure, $pattern, $name);
 }
@@ -227,7 +227,7 @@ sub _label ($self, $name)
 
 sub _run ($self, $sql)
 {
-	my $error = $self->target->error($sql);
+	my $error = $self->target->failure($sql);
 	croak "$sql\n$error\n" . $self->report if $error;
 	return $self;
 }

@@ -136,6 +136,16 @@ sub configure ($self, %settings)
 	return;
 }
 
+# From 18 on, initdb has done that.
+sub enable_checksums ($self)
+{
+	return if $self->database('postgres')->sql('SHOW data_checksums') eq 'on';
+	$self->stop;
+	system_or_bail(qw(pg_checksums --enable --no-sync), $self->data_dir);
+	$self->start;
+	return;
+}
+
 sub crash_and_restart ($self)
 {
 	$self->stop('immediate');
