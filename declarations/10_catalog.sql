@@ -6,6 +6,7 @@
 CREATE TABLE replication.flows (
     id        serial PRIMARY KEY,
     name      text NOT NULL,
+    key       text NOT NULL DEFAULT pg_catalog.left(pg_catalog.translate(pg_catalog.gen_random_uuid()::text, '-', ''), 16),
     owner     regrole NOT NULL,
     settings  jsonb NOT NULL,
     wanted    text NOT NULL DEFAULT 'created',
@@ -190,7 +191,7 @@ SELECT pg_catalog.pg_extension_config_dump('replication.flow_tables_id_seq', '')
 SELECT pg_catalog.pg_extension_config_dump('replication.flow_states', '');
 -- A dropped target would be dumped as a bare OID, which another table may have after the restore.
 SELECT pg_catalog.pg_extension_config_dump('replication.table_states',
-    'WHERE target IN (SELECT oid FROM pg_catalog.pg_class)');
+    'WHERE target IS NULL OR target IN (SELECT oid FROM pg_catalog.pg_class)');
 SELECT pg_catalog.pg_extension_config_dump('replication.table_counts', '');
 SELECT pg_catalog.pg_extension_config_dump('replication.fed_columns', '');
 SELECT pg_catalog.pg_extension_config_dump('replication.held_objects', '');

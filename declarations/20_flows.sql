@@ -3,7 +3,7 @@
 --
 
 CREATE FUNCTION replication.create_flow(
-    flow text, source text,
+    flow text, source text DEFAULT NULL, target text DEFAULT NULL,
     target_schema text DEFAULT NULL, origin text DEFAULT NULL, capture text DEFAULT NULL,
     load_type text DEFAULT NULL, schedule text DEFAULT NULL, write_mode text DEFAULT NULL,
     on_error text DEFAULT NULL, on_schema_change text DEFAULT NULL, load_workers int DEFAULT NULL,
@@ -12,10 +12,10 @@ CREATE FUNCTION replication.create_flow(
     sap_dictionary boolean DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'repl_create_flow';
 COMMENT ON FUNCTION replication.create_flow IS
-    'Defines a flow from a foreign server into this database, owned by the current role.';
+    'Defines a flow, owned by the current role. Source and target are foreign servers, or NULL for this database.';
 
 CREATE FUNCTION replication.alter_flow(
-    flow text, source text DEFAULT NULL,
+    flow text, source text DEFAULT NULL, target text DEFAULT NULL,
     target_schema text DEFAULT NULL, origin text DEFAULT NULL, capture text DEFAULT NULL,
     load_type text DEFAULT NULL, schedule text DEFAULT NULL, write_mode text DEFAULT NULL,
     on_error text DEFAULT NULL, on_schema_change text DEFAULT NULL, load_workers int DEFAULT NULL,

@@ -80,6 +80,7 @@ COMMENT ON VIEW replication.flow_status IS 'One row a flow: its state, lag, and 
 CREATE VIEW replication.table_status WITH (security_barrier) AS
 SELECT c.name AS flow, pg_catalog.format('%I.%I', t.source_schema, t.source_name) AS source_table,
        COALESCE((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, s.target, 0)).identity,
+                (SELECT location FROM replication.outlets WHERE table_id = t.id),
                 t.settings ->> 'target_table',
                 COALESCE(c.settings ->> 'target_schema', pg_catalog.quote_ident(t.source_schema))
                     || '.' || pg_catalog.quote_ident(t.source_name)) AS target_table,

@@ -7,7 +7,6 @@
 SELECT replication.create_flow(NULL, 'shop');
 SELECT replication.create_flow('', 'shop');
 SELECT replication.create_flow(repeat('x', 129), 'shop');
-SELECT replication.create_flow('f', NULL);
 SELECT replication.create_flow('f', 'a.b');
 
 -- Servers that cannot be a source

@@ -13,6 +13,7 @@
 #include "utils/syscache.h"
 
 #include "api/api.h"
+#include "flow/outbound/outbound.h"
 
 PG_FUNCTION_INFO_V1(repl_check_flow);
 
@@ -32,6 +33,8 @@ repl_visit_begin(const Flow *flow)
 
 	repl_settings_pin(false);
 	repl_setting_override("client_min_messages", "warning");
+	if (flow->target != NULL)
+		repl_flow_sink(flow);
 	visit.source =
 		repl_flow_connect(flow, repl_flow_streams(flow, repl_tables_read(flow, 0)), NULL);
 	return visit;
@@ -41,6 +44,7 @@ void
 repl_visit_end(Visit *visit)
 {
 	visit->source->methods->close(visit->source);
+	repl_flow_close_sink(visit->flow);
 	repl_role_leave(visit->scope);
 }
 
@@ -120,6 +124,8 @@ rehearse_tables(Visit *visit, List *tables, List **findings)
 
 		ErrorData *error = repl_rehearse(rehearse_table, &rehearsal);
 
+		if (error != NULL)
+			repl_flow_close_sink(visit->flow);
 		if (error == NULL)
 			routes = lappend(routes, rehearsal.route);
 		else if (findings == NULL)

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "api/api.h"
+#include "flow/outbound/outbound.h"
 #include "worker/schedule.h"
 #include "worker/shared.h"
 
@@ -31,8 +32,10 @@ check_settings(const Flow *flow)
 	if (flow->origin != NULL && flow->origin[0] == '\0')
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("origin must not be empty"),
 				errhint("Give a label for the flow's rows, such as 'US', or leave it out."));
-	if (flow->target_schema != NULL)
+	if (flow->target_schema != NULL && flow->target == NULL)
 		repl_target_check_schema(flow->target_schema);
+	if (flow->target != NULL)
+		repl_outlet_check_flow(flow);
 	if (flow->schedule != NULL)
 		repl_schedule_next(flow->schedule, GetCurrentTimestamp());
 }
@@ -63,7 +66,6 @@ repl_create_flow(PG_FUNCTION_ARGS)
 
 	repl_shared_require();
 	repl_require_writable(fcinfo);
-	repl_argument_text(fcinfo, 1, "source");
 	if (name[0] == '\0' || strlen(name) > LONGEST_FLOW_NAME)
 		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
 				errmsg("a flow's name must have from 1 to %d bytes", LONGEST_FLOW_NAME),

@@ -13,6 +13,7 @@
 #include "utils/snapmgr.h"
 
 #include "api/api.h"
+#include "flow/outbound/outbound.h"
 #include "reconcile/reconcile.h"
 #include "worker/shared.h"
 
@@ -58,6 +59,14 @@ take_snapshots(void *arg, const char *handle)
 	{
 		source->methods->end_snapshot(source);
 		source->methods->join_snapshot(source, handle);
+	}
+	if (verification->visit.flow->target != NULL)
+	{
+		Sink *sink = repl_flow_sink(verification->visit.flow);
+
+		if (verification->target != NULL)
+			sink->methods->end_snapshot(sink);
+		sink->methods->begin_snapshot(sink);
 	}
 	verification->target = RegisterSnapshot(GetLatestSnapshot());
 }
@@ -155,6 +164,11 @@ repl_verify_tables(const Flow *flow, int id, TimestampTz deadline)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("flow \"%s\" is not started", flow->name),
 				errhint("Call start_flow first."));
+	if (flow->target_kind == TARGET_RECORDS)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("flow \"%s\" cannot be verified, since server \"%s\" cannot be read back",
+					   flow->name, flow->target),
+				errhint("If its rows are in doubt, repair sends them all again."));
 
 	Verification verification = {.visit = repl_visit_begin(flow), .table = id};
 	Source *source = verification.visit.source;

@@ -9,6 +9,7 @@
 #include "access/xlog.h"
 #include "catalog/objectaddress.h"
 #include "commands/async.h"
+#include "commands/dbcommands.h"
 #include "commands/extension.h"
 #include "common/md5.h"
 #include "mb/pg_wchar.h"
@@ -30,7 +31,7 @@ static const char *const on_invalid_value_names[] = {"reject", "convert", NULL};
 static const char *const on_schema_change_names[] = {"follow", "stop", NULL};
 
 #define SELECT_FLOWS                                                                               \
-	"SELECT f.id, f.name, f.owner::oid, f.wanted, f.revision, f.settings,"                         \
+	"SELECT f.id, f.name, f.key, f.owner::oid, f.wanted, f.revision, f.settings,"                  \
 	" f.home <> replication.home()"                                                                \
 	"  AND (f.wanted IN ('running', 'paused') OR s.capture_name IS NOT NULL),"                     \
 	" s.capture, s.capture_name, s.source_identity, s.position, f.adoptions,"                      \
@@ -118,6 +119,10 @@ parse_settings(Flow *flow)
 	int workers = (int) repl_setting_number(settings, "load_workers", MAX_LOAD_WORKERS);
 
 	flow->source = identifier_setting(settings, "source");
+	if ((flow->has_local_source = flow->source == NULL))
+		flow->source = get_database_name(MyDatabaseId);
+	flow->target = identifier_setting(settings, "target");
+	flow->target_kind = repl_sink_target_kind(flow->target);
 	flow->target_schema = identifier_setting(settings, "target_schema");
 	flow->origin = repl_setting_text(settings, "origin");
 	flow->schedule = repl_setting_text(settings, "schedule");
@@ -145,6 +150,7 @@ flow_from_row(char **column)
 
 	flow->id = (int) repl_to_number(*column++);
 	flow->name = *column++;
+	flow->key = *column++;
 	flow->owner = (Oid) repl_to_number(*column++);
 	flow->wanted = repl_choice("state", *column++, wanted_names);
 	flow->revision = (int) repl_to_number(*column++);
@@ -157,7 +163,8 @@ flow_from_row(char **column)
 	flow->capture_name = *column++;
 	if (capture != NULL && (flow->capture_name != NULL || flow->capture == CAPTURE_AUTO))
 		flow->capture = repl_choice("capture", capture, repl_capture_names);
-	if (flow->capture == CAPTURE_AUTO && !repl_source_may_stream(flow->source))
+	if (flow->capture == CAPTURE_AUTO && !flow->has_local_source &&
+		!repl_source_may_stream(flow->source))
 		flow->capture = CAPTURE_COMPARE;
 	flow->source_identity = *column++;
 	flow->position = *column++;

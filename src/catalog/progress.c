@@ -14,15 +14,6 @@
 	"(SELECT attnum || ' ' || format_type(atttypid, atttypmod) FROM pg_attribute"                  \
 	" WHERE attrelid = s.target AND attname = c.name::name AND NOT attisdropped)"
 
-static const char *
-key_position(const Layout *layout, int column)
-{
-	for (int i = 0; i < layout->nkeys; i++)
-		if (layout->keys[i] == column)
-			return repl_number(i);
-	return NULL;
-}
-
 void
 repl_table_store_plan(int flow, const FlowTable *table, const Layout *fed)
 {
@@ -30,8 +21,9 @@ repl_table_store_plan(int flow, const FlowTable *table, const Layout *fed)
 
 	QUERY("INSERT INTO replication.table_states"
 		  " (table_id, flow_id, target, created, description, placement, shape)"
-		  " VALUES ($1::int, $2::int, $3::oid, $4::bool, $5, $6, $7) ON CONFLICT (table_id)"
-		  " DO UPDATE SET target = $3::oid, created = $4::bool, description = $5, placement = $6,"
+		  " VALUES ($1::int, $2::int, NULLIF($3::oid, 0), $4::bool, $5, $6, $7)"
+		  " ON CONFLICT (table_id) DO UPDATE SET target = excluded.target,"
+		  " created = $4::bool, description = $5, placement = $6,"
 		  " shape = $7, may_shrink = table_states.may_shrink OR table_states.shape <> $7",
 		  id, repl_number(flow), repl_number(table->target), repl_flag(table->created),
 		  table->description, table->placement, table->shaping);
@@ -41,10 +33,10 @@ repl_table_store_plan(int flow, const FlowTable *table, const Layout *fed)
 		const LayoutColumn *column = &fed->columns[i];
 
 		QUERY("INSERT INTO replication.fed_columns VALUES ($1::int, $2::int, $3, $4::int, $5::oid,"
-			  " $6::int, NULLIF($7::oid, 0)::regcollation, $8::int)",
+			  " $6::int, NULLIF($7::oid, 0)::regcollation, NULLIF($8::int, -1))",
 			  id, repl_number(i), column->name, repl_number(column->source_id),
 			  repl_number(column->type), repl_number(column->typmod),
-			  repl_number(column->collation), key_position(fed, i));
+			  repl_number(column->collation), repl_number(repl_layout_key_position(fed, i)));
 	}
 	QUERY("UPDATE replication.fed_columns c SET stored_as = " STORED_AS
 		  " FROM replication.table_states s WHERE c.table_id = $1::int AND s.table_id = $1::int",
@@ -131,6 +123,9 @@ repl_table_forget(int id)
 		  " n AS (DELETE FROM replication.table_counts WHERE table_id = $1::int),"
 		  " c AS (DELETE FROM replication.fed_columns WHERE table_id = $1::int),"
 		  " t AS (DELETE FROM replication.load_tasks WHERE table_id = $1::int),"
+		  " o AS (DELETE FROM replication.outlets WHERE table_id = $1::int),"
+		  " b AS (DELETE FROM replication.outbox WHERE table_id = $1::int),"
+		  " r AS (DELETE FROM replication.sent_rows WHERE table_id = $1::int),"
 		  " q AS (DELETE FROM replication.queued_changes WHERE table_id = $1::int)"
 		  " DELETE FROM replication.rejected_rows WHERE table_id = $1::int",
 		  repl_number(id));

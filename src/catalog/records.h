@@ -9,6 +9,7 @@
 #define REPL_RECORDS_H
 
 #include "source/source.h"
+#include "target/sink.h"
 #include "target/target.h"
 
 /*
@@ -37,13 +38,17 @@ typedef struct Flow
 {
 	int id;
 	const char *name;
+	const char *key; /* random, so that targets can tell it from every other flow */
 	Oid owner;
 	Wanted wanted;
 	int revision;
 	bool is_held; /* it was started in another database, of which this is a copy */
 
 	const char *settings; /* as given, in JSON; what follows is parsed from it */
-	const char *source;
+	const char *source;	  /* a server, or the name of this database */
+	bool has_local_source;
+	const char *target; /* a server, or NULL for this database */
+	TargetKind target_kind;
 	const char *target_schema;
 	const char *origin;
 	const char *schedule;
@@ -71,6 +76,8 @@ typedef struct Flow
 	bool is_resting;
 	int failed_table; /* whose bad row stopped it last, or 0 */
 	TimestampTz next_run;
+
+	Sink *sink; /* see repl_flow_sink() */
 } Flow;
 
 extern bool repl_catalog_exists(void);
@@ -185,6 +192,7 @@ typedef struct FlowTable
 	bool ignores_deletes;
 	bool has_on_delete; /* else the source has a say in that */
 	bool is_polled;
+	TargetKind target_kind;
 	const char *placement; /* sums up the settings that choose the target */
 	const char *shaping;   /* and those that decide its rows */
 
@@ -192,7 +200,7 @@ typedef struct FlowTable
 
 	bool is_placed;	  /* it was given a target under this placement; else what follows is zero */
 	bool is_reshaped; /* that was under another shaping */
-	Oid target;
+	Oid target;		  /* InvalidOid for an outbound one */
 	bool created;
 	const char *description;
 	TableProgress progress;
@@ -295,6 +303,8 @@ extern Differences repl_table_differences(int id);
 /* A table's tasks of one stage may run at once, after those of earlier stages. */
 typedef enum Stage
 {
+	STAGE_SEAL, /* for outbound tables, like the next */
+	STAGE_PREPARE,
 	STAGE_RANGE,
 	STAGE_RECONCILE,
 	STAGE_INDEX,

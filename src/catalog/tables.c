@@ -23,7 +23,8 @@ static const char *const on_delete_names[] = {"follow", "ignore", NULL};
 	"  || COALESCE(t.settings, '{}') AS j OFFSET 0) m"                                             \
 	" CROSS JOIN LATERAL (SELECT j AS settings,"                                                   \
 	"  jsonb_build_array(j -> 'target_schema', j -> 'target_table', j -> 'origin',"                \
-	"   j -> 'partition_by', lower(COALESCE(j ->> 'write_mode', 'mirror')))::text AS placement,"   \
+	"   j -> 'target', j -> 'partition_by',"                                                       \
+	"   lower(COALESCE(j ->> 'write_mode', 'mirror')))::text AS placement,"                        \
 	"  jsonb_build_array(j -> 'projection', j -> 'exclude_columns', j -> 'filter', j -> 'key',"    \
 	"   j -> 'search_path', j -> 'source_encoding', lower(COALESCE(j ->> 'on_delete', 'follow'))," \
 	"   lower(COALESCE(j ->> 'load_type', 'initial_and_delta')),"                                  \
@@ -114,6 +115,7 @@ parse_settings(FlowTable *table, const Flow *flow, Jsonb *settings)
 		repl_setting_choice(settings, "on_existing_rows", existing_rows_names, 0);
 	table->ignores_deletes = repl_setting_choice(settings, "on_delete", on_delete_names, 0) == 1;
 	table->has_on_delete = repl_setting_text(settings, "on_delete") != NULL;
+	table->target_kind = flow->target_kind;
 	table->is_polled = repl_capture_polls(flow->capture) && table->load_type != LOAD_INITIAL_ONLY;
 }
 
@@ -252,6 +254,8 @@ repl_table_delete(int id, bool exclude)
 /* A target that does not exist yet goes by the name that it will be given. */
 #define TARGET_NAME                                                                                \
 	"COALESCE((SELECT s.target::text WHERE s.placement = e.placement),"                            \
+	" (SELECT format('%I.%I', target_schema, target_name) FROM replication.outlets"                \
+	"  WHERE table_id = t.id AND s.placement = e.placement),"                                      \
 	" CASE WHEN cardinality(parse_ident(e.settings ->> 'target_table')) = 2"                       \
 	"  THEN e.settings ->> 'target_table'"                                                         \
 	"  ELSE COALESCE(e.settings ->> 'target_schema', quote_ident(t.source_schema)) || '.'"         \
@@ -263,6 +267,7 @@ repl_tables_contested(int flow)
 	List *rows = QUERY(
 		"WITH fed AS (SELECT t.id, f.id AS flow_id, f.name, f.settings ->> 'origin' AS origin,"
 		"  format('%I.%I', t.source_schema, t.source_name) AS label, " TARGET_NAME
+		" || COALESCE(' on server ' || quote_ident((parse_ident(f.settings ->> 'target'))[1]), '')"
 		" AS target" FROM_TABLES "WHERE f.wanted <> 'dropped' AND s.phase IS DISTINCT FROM 'gone'),"
 		" shared AS (SELECT * FROM fed"
 		"  WHERE target = ANY (ARRAY(SELECT target FROM fed GROUP BY 1 HAVING count(*) > 1)))"
@@ -284,7 +289,8 @@ repl_tables_contested(int flow)
 bool
 repl_tables_are_foreign(const Flow *flow)
 {
-	return QUERY(
+	return !flow->has_local_source &&
+		   QUERY(
 			   "SELECT 1 FROM pg_foreign_server s JOIN pg_foreign_table f ON f.ftserver = s.oid"
 			   " JOIN pg_class c ON c.oid = f.ftrelid JOIN pg_namespace n ON n.oid = c.relnamespace"
 			   " JOIN replication.flow_tables t"

@@ -40,13 +40,19 @@ repl_layout_find(const Layout *layout, const char *name)
 	return -1;
 }
 
-bool
-repl_layout_is_key(const Layout *layout, int column)
+int
+repl_layout_key_position(const Layout *layout, int column)
 {
 	for (int i = 0; i < layout->nkeys; i++)
 		if (layout->keys[i] == column)
-			return true;
-	return false;
+			return i;
+	return -1;
+}
+
+bool
+repl_layout_is_key(const Layout *layout, int column)
+{
+	return repl_layout_key_position(layout, column) >= 0;
 }
 
 /* A row's chunk holds the struct, the values, the null flags, the unchanged flags, the data. */

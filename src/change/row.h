@@ -132,7 +132,8 @@ typedef struct Batch
 
 /* Fills in a column's storage properties from its type. */
 extern void repl_layout_set_type(LayoutColumn *column, Oid type, int32 typmod, Oid collation);
-extern int repl_layout_find(const Layout *layout, const char *name); /* -1 if absent */
+extern int repl_layout_find(const Layout *layout, const char *name);   /* -1 if absent */
+extern int repl_layout_key_position(const Layout *layout, int column); /* likewise */
 extern bool repl_layout_is_key(const Layout *layout, int column);
 
 /* A row of nulls; and a deep copy in one chunk.  Both in the current memory context. */

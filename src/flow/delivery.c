@@ -5,7 +5,8 @@
  * Changes that come in order and have a sound key are netted by key, and may be written at any
  * point.  All others are tallied as whole images, which add up to a valid table only at a commit,
  * so they spill instead.  Where each version counts, the tally ends with every source transaction,
- * and what the write mode makes of its result is netted once more.
+ * and what the write mode makes of its result is netted once more.  An outbound target gets the
+ * changes that need no tally one by one.
  */
 #include "postgres.h"
 
@@ -16,6 +17,7 @@
 #include "change/tally.h"
 #include "flow/delivery.h"
 #include "flow/modes.h"
+#include "flow/outbound/outbound.h"
 #include "flow/quarantine.h"
 #include "support/options.h"
 #include "support/support.h"
@@ -31,6 +33,8 @@ struct Delivery
 	Stamp stamp; /* of the change that was tallied last */
 	ModeWriter mode;
 	bool marks_respellable_keys;
+
+	Posting *posting; /* for an outbound target, in place of all that follows */
 
 	MemoryContext batch_context;
 	Net *batch; /* NULL while empty */
@@ -139,6 +143,15 @@ may_differ_in_keys(const FlowTable *table)
 		   table->load_type == LOAD_DELTA_ONLY;
 }
 
+/* Can each change be applied on its own, by the key or by the whole row? */
+static bool
+comes_in_order(const Route *route)
+{
+	return route->source->keeps_order &&
+		   (route->layout->nkeys == 0 ||
+			(route->transform->key_is_unique && route->feed->table->key_is_exact));
+}
+
 Delivery *
 repl_delivery_begin(Route *route, DeliveryKind kind)
 {
@@ -148,13 +161,16 @@ repl_delivery_begin(Route *route, DeliveryKind kind)
 	const FlowTable *table = route->table;
 	bool mirror = table->write_mode == WRITE_MIRROR;
 	bool streamed = kind == DELIVER_CHANGES || kind == DELIVER_OVERLAP;
-	bool nets = streamed && repl_route_nets(route);
+	bool nets =
+		streamed && (route->outlet != NULL ? comes_in_order(route) : repl_route_nets(route));
 
 	delivery->route = route;
 	delivery->kind = kind;
 	delivery->context = context;
 	delivery->batch_context = repl_context_create(context, "replication batch");
 	delivery->writer_context = repl_context_create(context, "replication writer");
+	if (route->outlet != NULL)
+		delivery->posting = repl_posting_begin(route, kind == DELIVER_RANGE);
 	if (streamed && !nets)
 	{
 		delivery->tally = repl_tally_create(route->layout, true);
@@ -183,6 +199,11 @@ repl_delivery_put(Delivery *delivery, const Change *change, TimestampTz time)
 	if (change->kind == CHANGE_DELETE && delivery->route->table->ignores_deletes &&
 		delivery->route->layout->nkeys > 0)
 		return;
+	if (delivery->posting != NULL)
+	{
+		repl_posting_add(delivery->posting, change, (Stamp){delivery->stamp.transaction, time});
+		return;
+	}
 
 	/* Batches net by bytes, so one must not hold two spellings of a row that is marked deleted. */
 	if (change->kind == CHANGE_INSERT && delivery->batch_may_be_respelled)
@@ -248,6 +269,19 @@ truncate_target(Delivery *delivery)
 	CommandCounterIncrement();
 }
 
+static void
+post_truncation(Delivery *delivery, const Change *change)
+{
+	bool is_ignored = delivery->route->table->ignores_deletes;
+
+	if (delivery->tally != NULL && is_ignored)
+		drain_tally(delivery);
+	else if (delivery->tally != NULL)
+		repl_tally_reset(delivery->tally);
+	if (!is_ignored)
+		repl_posting_add(delivery->posting, change, delivery->stamp);
+}
+
 void
 repl_delivery_add(Delivery *delivery, const Change *change, Stamp stamp)
 {
@@ -260,10 +294,14 @@ repl_delivery_add(Delivery *delivery, const Change *change, Stamp stamp)
 	if (stamp.transaction != delivery->stamp.transaction)
 		repl_delivery_end_transaction(delivery);
 	delivery->stamp = stamp;
-	if (change->kind == CHANGE_TRUNCATE)
+	if (change->kind == CHANGE_TRUNCATE && delivery->posting != NULL)
+		post_truncation(delivery, change);
+	else if (change->kind == CHANGE_TRUNCATE)
 		truncate_target(delivery);
 	else if (delivery->tally != NULL)
 		repl_tally_add(delivery->tally, change);
+	else if (delivery->posting != NULL)
+		repl_delivery_put(delivery, change, stamp.time);
 	else
 		store(delivery, change);
 }
@@ -272,6 +310,7 @@ Size
 repl_delivery_memory(const Delivery *delivery)
 {
 	return MemoryContextMemAllocated(delivery->batch_context, false) +
+		   (delivery->posting == NULL ? 0 : repl_posting_memory(delivery->posting)) +
 		   (delivery->tally == NULL ? 0 : repl_tally_memory(delivery->tally));
 }
 
@@ -280,6 +319,8 @@ repl_delivery_relieve(Delivery *delivery)
 {
 	if (delivery->tally != NULL)
 		repl_tally_spill(delivery->tally);
+	if (delivery->posting != NULL)
+		repl_posting_flush(delivery->posting);
 	write_batch(delivery, true);
 }
 
@@ -313,6 +354,8 @@ repl_delivery_finish(Delivery *delivery)
 {
 	if (delivery->tally != NULL)
 		drain_tally(delivery);
+	if (delivery->posting != NULL)
+		repl_posting_finish(delivery->posting);
 	write_batch(delivery, true);
 
 	char *key = judge_report(delivery) ? pstrdup(delivery->report.first_key) : NULL;

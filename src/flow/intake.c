@@ -70,8 +70,9 @@ repl_route_take_blame(void)
 bool
 repl_route_nets(const Route *route)
 {
-	return route->source->keeps_order && !route->feed->every_version && route->layout->nkeys > 0 &&
-		   route->transform->key_is_unique && route->feed->table->key_is_exact;
+	return route->source->keeps_order && !route->feed->every_version && route->outlet == NULL &&
+		   route->layout->nkeys > 0 && route->transform->key_is_unique &&
+		   route->feed->table->key_is_exact;
 }
 
 /* A table of the user's own may have constraints that rows of different times would break. */

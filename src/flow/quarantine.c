@@ -39,13 +39,21 @@ repl_report_add(WriteReport *sum, WriteReport part, MemoryContext context)
 		sum->first_key = repl_text_copy(context, part.first_key);
 }
 
+void
+repl_quarantine_store(int table, const char *key, const ErrorData *error, const char *row)
+{
+	repl_reject_add(table, key, error->sqlerrcode,
+					error->detail == NULL ? error->message
+										  : psprintf("%s: %s", error->message, error->detail),
+					row);
+}
+
 static void
 reject(const Route *route, const char *key, const ErrorData *error, const Row *row)
 {
-	repl_reject_add(
-		route->table->id, key, error->sqlerrcode,
-		error->detail == NULL ? error->message : psprintf("%s: %s", error->message, error->detail),
-		row == NULL ? NULL : repl_transform_json(route->transform, &route->stored, row));
+	repl_quarantine_store(route->table->id, key, error,
+						  row == NULL ? NULL
+									  : repl_transform_json(route->transform, &route->stored, row));
 }
 
 void

@@ -25,6 +25,9 @@ extern bool repl_quarantine_is_superseded_by(const Route *route, const Change *c
 /* Names both keys of a change that moves its row, so that no later change supersedes its reject. */
 extern const char *repl_quarantine_key(const char *old_key, const char *new_key);
 
+/* "row" is JSON, and optional. */
+extern void repl_quarantine_store(int table, const char *key, const ErrorData *error,
+								  const char *row);
 /* A RowReader's bad_row, whose argument is the route. */
 extern void repl_quarantine_row(void *route, const char *key, ErrorData *error);
 

@@ -14,6 +14,7 @@
 
 #include "compat.h"
 #include "flow/modes.h"
+#include "flow/outbound/outbound.h"
 #include "flow/route.h"
 #include "support/support.h"
 
@@ -58,6 +59,7 @@ repl_flow_connect(const Flow *flow, bool streams, void (*on_wait)(const char *))
 {
 	return repl_source_connect(&(SourceConfig){
 		.server = flow->source,
+		.is_local = flow->has_local_source,
 		.user = flow->owner,
 		.flow = flow->name,
 		.capture_name = flow->capture_name != NULL ? flow->capture_name : new_capture_name(),
@@ -84,17 +86,28 @@ repl_route_report_missing(const Flow *flow, TableName name)
 void
 repl_route_report_contest(const FlowTable *table, const Contest *contest)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
-		errmsg("%s and %s of flow \"%s\" have the same target, %s", table->label,
-			   contest->other_table, contest->other_flow, contest->target),
-		errhint(
-			"Give one of them another target_table or target_schema, or give each flow an origin of its own."));
+	ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+			errmsg("%s and %s of flow \"%s\" have the same target, %s", table->label,
+				   contest->other_table, contest->other_flow, contest->target),
+			errhint("Give one of them another target_table or target_schema%s.",
+					table->target_kind == TARGET_LOCAL ? ", or give each flow an origin of its own"
+													   : ""));
+}
+
+void
+repl_route_report_existing_rows(const char *target)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("target table %s already holds rows", target),
+			errhint("Pass on_existing_rows => 'replace' to make it equal the source, or 'keep' to "
+					"keep the rows that the source lacks; or empty it."));
 }
 
 bool
 repl_route_target_exists(const FlowTable *table)
 {
+	if (table->target_kind != TARGET_LOCAL)
+		return table->is_placed;
 	return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(table->target));
 }
 
@@ -187,6 +200,8 @@ begin_route(const Flow *flow, Source *source, FlowTable *table, const char *docu
 	};
 	table->ignores_deletes |= route->feed->table->rows_age_out && !table->has_on_delete;
 	name_target(route);
+	if (flow->target != NULL)
+		repl_outlet_find(route);
 	return route;
 }
 
@@ -204,8 +219,9 @@ plan_transform(Route *route, TypePolicy policy)
 		shape.role = repl_target_role_for_values(&route->target);
 	policy.schema = route->flow->target_schema;
 
-	route->transform = repl_transform_plan(description, &shape, route->source->encoding,
-										   repl_target_resolve_type, &policy);
+	route->transform = repl_transform_plan(
+		description, &shape, route->source->encoding,
+		route->outlet != NULL ? repl_outlet_resolve_type : repl_target_resolve_type, &policy);
 	route->layout = &route->transform->layout;
 	route->feed = &route->transform->feed;
 	route->stored = repl_mode_layout(route->table, route->layout);
@@ -216,7 +232,8 @@ plan_transform(Route *route, TypePolicy policy)
 static void
 end_route(Route *route)
 {
-	LayoutColumn *stored = repl_target_stored_columns(&route->target);
+	LayoutColumn *stored = route->outlet != NULL ? repl_outlet_columns(&route->stored)
+												 : repl_target_stored_columns(&route->target);
 
 	repl_mode_check_columns(route->table, &route->stored, route->layout->ncolumns, stored);
 	repl_transform_cast(route->transform, stored);
@@ -226,8 +243,9 @@ end_route(Route *route)
 
 	route->feed->owner = route;
 	route->feed->every_version = route->table->write_mode != WRITE_MIRROR ||
+								 route->table->target_kind == TARGET_RECORDS ||
 								 (route->table->ignores_deletes && route->layout->nkeys > 0);
-	route->feed->whole_old_rows |= route->feed->every_version;
+	route->feed->whole_old_rows |= route->feed->every_version || route->outlet != NULL;
 	repl_route_plan_tracking(route);
 }
 
@@ -241,7 +259,7 @@ repl_route_open(const Flow *flow, Source *source, FlowTable *table)
 	repl_route_blame(&frame, table);
 	if (table->progress.phase != PHASE_GONE)
 	{
-		if (!table->is_paused)
+		if (!table->is_paused && route->outlet == NULL)
 			repl_target_check(&route->target);
 		plan_transform(route, (TypePolicy){0});
 		end_route(route);
@@ -249,19 +267,6 @@ repl_route_open(const Flow *flow, Source *source, FlowTable *table)
 	repl_route_unblame(&frame);
 	MemoryContextSwitchTo(caller);
 	return route;
-}
-
-static void
-refuse_existing_rows(Route *route)
-{
-	if (route->table->on_existing_rows != EXISTING_STOP ||
-		route->table->load_type == LOAD_DELTA_ONLY || !repl_target_has_rows(&route->target))
-		return;
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("target table %s already holds rows",
-				   quote_qualified_identifier(route->target.schema, route->target.name)),
-			errhint("Pass on_existing_rows => 'replace' to make it equal the source, or 'keep' to "
-					"keep the rows that the source lacks; or empty it."));
 }
 
 /* Each row that we wrote would come back as a change. */
@@ -275,10 +280,10 @@ refuse_own_source(const Route *route)
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 			errmsg("table %s would be its own target", route->table->label),
-			source->config.by_wrapper
+			source->config.by_wrapper || source->config.is_local
 				? 0
 				: errdetail("Server \"%s\" points to this database.", route->flow->source),
-			source->config.by_wrapper
+			source->config.by_wrapper || source->config.is_local
 				? errhint("Pass target_table or target_schema.")
 				: errhint("Correct the server's options, or pass target_schema or target_table."));
 }
@@ -309,7 +314,9 @@ place_target(Route *route)
 	else
 	{
 		repl_target_check(target);
-		refuse_existing_rows(route);
+		if (repl_table_needs_empty_target(route->table) && repl_target_has_rows(target))
+			repl_route_report_existing_rows(
+				quote_qualified_identifier(target->schema, target->name));
 	}
 }
 
@@ -347,12 +354,16 @@ repl_route_establish(const Flow *flow, Source *source, FlowTable *table, const S
 	ErrorContextCallback frame;
 
 	repl_route_blame(&frame, table);
-	if (repl_route_target_exists(table))
+	if (route->outlet != NULL)
+		plan_transform(route, (TypePolicy){0});
+	else if (repl_route_target_exists(table))
 		refit_target(route);
 	else
 		place_target(route);
 	route->fed = route->stored;
 	end_route(route);
+	if (route->outlet != NULL)
+		repl_outlet_check(route);
 	repl_route_unblame(&frame);
 
 	table->target = route->target.relation;
@@ -373,4 +384,23 @@ repl_routes_feeds(List *routes, bool streaming)
 		if (!streaming || repl_table_streams(route->table))
 			feeds = lappend(feeds, route->feed);
 	return feeds;
+}
+
+void
+repl_route_scan_target(Route *route, const Digest *digest, const bool *wanted, RowCallback callback,
+					   void *arg)
+{
+	if (route->outlet != NULL)
+		repl_outlet_scan(route, NIL, callback, arg);
+	else
+		repl_target_scan(&route->target, route->layout, digest, wanted, callback, arg);
+}
+
+void
+repl_route_fetch_target(Route *route, List *keys, RowCallback callback, void *arg)
+{
+	if (route->outlet != NULL)
+		repl_outlet_scan(route, keys, callback, arg);
+	else
+		repl_target_fetch(&route->target, route->layout, keys, callback, arg);
 }

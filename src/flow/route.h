@@ -20,7 +20,8 @@ typedef struct Route
 	Layout stored;		  /* with the write mode's columns */
 	Layout fed;			  /* the same in the source's types; set by repl_route_establish() */
 	Target target;
-	bool needs_sync; /* establishing it left the target's rows out of date */
+	SinkTable *outlet; /* in its place, if the flow is outbound */
+	bool needs_sync;   /* establishing it left the target's rows out of date */
 
 	Row *old_row; /* reused for every change */
 	Row *new_row;
@@ -43,7 +44,13 @@ static inline bool
 repl_table_needs_every_change(const FlowTable *table)
 {
 	return table->write_mode == WRITE_APPEND || table->write_mode == WRITE_HISTORY ||
-		   table->load_type == LOAD_DELTA_ONLY;
+		   table->load_type == LOAD_DELTA_ONLY || table->target_kind == TARGET_RECORDS;
+}
+
+static inline bool
+repl_table_needs_empty_target(const FlowTable *table)
+{
+	return table->on_existing_rows == EXISTING_STOP && table->load_type != LOAD_DELTA_ONLY;
 }
 
 /* Rows that the source lacks belong on such a target. */
@@ -73,12 +80,18 @@ extern Route *repl_route_establish(const Flow *flow, Source *source, FlowTable *
 /* Raises the error for a table that the source does not have. */
 extern _Noreturn void repl_route_report_missing(const Flow *flow, TableName name);
 extern _Noreturn void repl_route_report_contest(const FlowTable *table, const Contest *contest);
+extern void repl_route_report_existing_rows(const char *target) pg_attribute_noreturn();
 extern bool repl_route_target_exists(const FlowTable *table);
 extern bool repl_route_has_column(const SourceTable *description, const char *name);
 /* The columns (char *) that names in a setting stand for. */
 extern List *repl_route_column_names(const SourceTable *description, List *typed);
 /* With "streaming", only those of tables whose changes are captured. */
 extern List *repl_routes_feeds(List *routes, bool streaming);
+
+/* repl_target_scan() and repl_target_fetch(), for any kind of target. */
+extern void repl_route_scan_target(Route *route, const Digest *digest, const bool *wanted,
+								   RowCallback callback, void *arg);
+extern void repl_route_fetch_target(Route *route, List *keys, RowCallback callback, void *arg);
 
 /* tracking.c */
 

@@ -44,7 +44,8 @@ typedef struct Comparison
 static bool
 can_compare_hashes(const Route *route)
 {
-	return route->transform->is_plain_copy && route->source->methods->begin_digest != NULL &&
+	return route->outlet == NULL && route->transform->is_plain_copy &&
+		   route->source->methods->begin_digest != NULL &&
 		   route->source->encoding == GetDatabaseEncoding() && repl_target_has_rows(&route->target);
 }
 
@@ -226,12 +227,12 @@ compare_rows(Comparison *comparison, const Digest *digest, const bool *wanted)
 	request.wanted = wanted;
 	comparison->target_rows = comparison->equal_rows = comparison->found.rows;
 	comparison->sieve = repl_sieve_create(route->layout, repl_window_memory());
-	repl_target_scan(&route->target, route->layout, digest, wanted, hash_target_row, comparison);
+	repl_route_scan_target(route, digest, wanted, hash_target_row, comparison);
 	repl_route_scan(route, request, &reader);
 	if (comparison->equal_rows == Max(comparison->target_rows, comparison->found.rows))
 		return;
 	guard_rows(comparison, comparison->target_rows - comparison->found.rows);
-	repl_target_scan(&route->target, route->layout, digest, wanted, count_target_row, comparison);
+	repl_route_scan_target(route, digest, wanted, count_target_row, comparison);
 	write_differences(comparison);
 }
 
@@ -284,7 +285,7 @@ compare_candidates(Comparison *comparison)
 	if (route->flow->quarantine && repl_rejects_exist(route->table->id))
 		supersede_refused(route, keys);
 	PushActiveSnapshot(GetLatestSnapshot());
-	repl_target_fetch(&route->target, route->layout, keys, count_fetched_row, comparison);
+	repl_route_fetch_target(route, keys, count_fetched_row, comparison);
 	write_differences(comparison);
 	PopActiveSnapshot();
 	MemoryContextSwitchTo(caller);

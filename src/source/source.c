@@ -16,6 +16,7 @@
 #include "utils/syscache.h"
 
 #include "source/fdw/fdw_source.h"
+#include "source/postgres/own_database.h"
 #include "source/postgres/pg_source.h"
 #include "source/sap/sap.h"
 #include "source/source.h"
@@ -53,9 +54,12 @@ require_usage(const ForeignServer *server, Oid user)
 						quote_identifier(GetUserNameFromId(user, false))));
 }
 
-static ForeignServer *
-usable_server(const SourceConfig *config)
+ForeignServer *
+repl_source_server(const SourceConfig *config)
 {
+	if (config->is_local)
+		return repl_pg_own_server();
+
 	ForeignServer *server = GetForeignServerByName(config->server, true);
 
 	if (server == NULL)
@@ -80,9 +84,11 @@ has_mapping(const ForeignServer *server, Oid user)
 List *
 repl_source_mapping(const SourceConfig *config)
 {
-	ForeignServer *server = usable_server(config);
+	ForeignServer *server = repl_source_server(config);
 	Oid user = config->user;
 
+	if (config->is_local)
+		return repl_pg_own_mapping(user);
 	if (!has_mapping(server, user))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("role \"%s\" has no user mapping for server \"%s\"",
@@ -94,13 +100,20 @@ repl_source_mapping(const SourceConfig *config)
 	return GetUserMapping(user, server->serverid)->options;
 }
 
+List *
+repl_source_mapping_if_any(const SourceConfig *config)
+{
+	return has_mapping(repl_source_server(config), config->user) ? repl_source_mapping(config)
+																 : NIL;
+}
+
 uint64
 repl_source_access_mark(const SourceConfig *config)
 {
-	ForeignServer *server = usable_server(config);
-	bool is_mapped = !config->by_wrapper || has_mapping(server, config->user);
-	char *options =
-		nodeToString(list_make2(server->options, is_mapped ? repl_source_mapping(config) : NIL));
+	ForeignServer *server = repl_source_server(config);
+	List *mapping =
+		config->by_wrapper ? repl_source_mapping_if_any(config) : repl_source_mapping(config);
+	char *options = nodeToString(list_make2(server->options, mapping));
 
 	return hash_bytes_extended((const unsigned char *) options, (int) strlen(options),
 							   superuser_arg(config->user));
@@ -166,8 +179,10 @@ repl_source_connect(const SourceConfig *config)
 	if (config->sap_dictionary)
 		return repl_sap_source_connect(config);
 
-	ForeignServer *server = usable_server(config);
-	Connector connect = config->by_wrapper ? NULL : own_connector(server);
+	ForeignServer *server = repl_source_server(config);
+	Connector connect = config->is_local	 ? repl_pg_own_source_connect
+						: config->by_wrapper ? NULL
+											 : own_connector(server);
 
 	return connect_in_own_context(connect != NULL ? connect : repl_fdw_source_connect, *config,
 								  server);

@@ -13,6 +13,8 @@
 #ifndef REPL_SOURCE_H
 #define REPL_SOURCE_H
 
+#include "foreign/foreign.h"
+
 #include "change/digest.h"
 #include "change/row.h"
 #include "source/description.h"
@@ -41,6 +43,7 @@ repl_capture_polls(Capture capture)
 typedef struct SourceConfig
 {
 	const char *server;		  /* name of the foreign server */
+	bool is_local;			  /* or else of this database, which is then the source */
 	Oid user;				  /* whose user mapping and rights apply */
 	const char *flow;		  /* for messages and the source's activity view */
 	const char *capture_name; /* "replication_" and hex digits; prefix of all that we create */
@@ -365,7 +368,10 @@ extern bool repl_source_may_stream(const char *server);
 
 /* Changes with all that a connection is made from.  Raises an error if none may be made. */
 extern uint64 repl_source_access_mark(const SourceConfig *config);
+/* Raises an error unless the server exists, and the user may use it. */
+extern ForeignServer *repl_source_server(const SourceConfig *config);
 /* The options (DefElems) of the user mapping that applies. */
+extern List *repl_source_mapping_if_any(const SourceConfig *config);
 extern List *repl_source_mapping(const SourceConfig *config);
 
 /* replication.source_timeout: for how many milliseconds a source may leave us without a reply. */

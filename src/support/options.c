@@ -9,8 +9,10 @@
 #include "utils/guc.h"
 
 #include "support/options.h"
+#include "target/sink.h"
 
 int repl_max_flows;
+int repl_target_timeout;
 int repl_window_memory_kb;
 int repl_range_size_kb;
 int repl_max_queue_size_kb;
@@ -50,6 +52,9 @@ repl_options_define(void)
 	define_size("replication.max_peek_size",
 				"Largest backlog of WAL that is read with one query rather than streamed.",
 				&repl_max_peek_size_kb, 1024 * 1024, 0);
+	define_time("replication.target_timeout",
+				"Time after which an outbound target that does not answer counts as lost.",
+				&repl_target_timeout, 60 * 1000);
 	define_time("replication.poll_interval", "Shortest pause between a flow's polls.",
 				&repl_poll_interval_ms, 2000);
 	define_time("replication.poll_overlap",

@@ -49,6 +49,7 @@ typedef struct SinkTable
 	int id;				/* stays the same while the table is in the flow */
 	const char *schema; /* any text at all, like the name */
 	const char *name;	/* with the schema, fixed when the table was first placed */
+	bool is_bare;		/* the user gave that name, and no schema */
 	TableName source;
 	/*
 	 * Only pg_catalog's types, and no domains: others come as text, or text[].  source_id leads to
@@ -115,7 +116,7 @@ typedef struct SinkMethods
 	void (*prepare)(Sink *sink, const SinkTable *table);
 	/* Optional.  Removes the parts of a first load that was cut; without it, a reload follows. */
 	void (*discard_load)(Sink *sink, const SinkTable *table);
-	/* Optional.  After the last part or reconcile of a table's first sync, or one with no load. */
+	/* Optional.  After the last part of each load or reload, and after a reconcile. */
 	void (*complete_load)(Sink *sink, const SinkTable *table);
 
 	/*
@@ -169,6 +170,8 @@ struct Sink
 	int64 parcel_bytes;
 	/* Each commit() must take all tables from one committed state of the source to another. */
 	bool is_atomic;
+	/* The old_row of an update may then be its new one, which halves the outbox. */
+	bool ignores_old_rows;
 };
 
 /*
@@ -180,6 +183,18 @@ typedef Sink *(*SinkOpener)(const SinkConfig *config);
 /* Opens the kind of sink that the server's wrapper stands for, in a child of the current context.
  */
 extern Sink *repl_sink_open(const char *server, SinkConfig config);
+/* Checks the options (DefElems) of an object in that system catalog. */
+extern void repl_sink_validate(const char *wrapper, List *options, Oid catalog);
+
+typedef enum TargetKind
+{
+	TARGET_LOCAL,
+	TARGET_REMOTE_TABLES, /* a sink that can be scanned */
+	TARGET_RECORDS
+} TargetKind;
+
+/* For a server that may be NULL, or may not exist. */
+extern TargetKind repl_sink_target_kind(const char *server);
 
 /*
  * For a row that the target can never take.  Raises the error, with the table and the key, unless

@@ -73,6 +73,7 @@ align_tables(Run *run, MemoryContext scratch)
 	repl_window(run, snapshot.visibility, barrier);
 	if (run->is_stale)
 		return;
+	repl_ship(run, true);
 
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 

@@ -25,7 +25,8 @@ repl_capture_lose(Run *run, const char *why)
 	flow->position = NULL;
 	repl_flow_store_capture(flow);
 	foreach_item (FlowTable, table, run->tables)
-		if (repl_table_streams(table))
+		if (repl_table_streams(table) ||
+			(table->is_polled && table->target_kind == TARGET_REMOTE_TABLES))
 			repl_phase_resync(run, table, RESYNC_GAP, NULL);
 }
 

@@ -80,6 +80,7 @@ read_flow(Run *run)
 		.requests = repl_my_slot->requests,
 		.revision = repl_my_slot->revision,
 		.began = GetCurrentTimestamp(),
+		.may_have_cargo = true,
 	};
 	pg_read_barrier();
 
@@ -121,9 +122,17 @@ remove_capture(Run *run)
 }
 
 static void
-drop(Run *run)
+wind_up(Run *run)
 {
 	remove_capture(run);
+	if (!run->flow->is_held)
+		repl_ship_leftovers(run, true);
+}
+
+static void
+drop(Run *run)
+{
+	wind_up(run);
 	repl_transaction_begin();
 	repl_event_dropped(run->flow);
 	repl_flow_delete(run->flow->id);
@@ -135,7 +144,7 @@ drop(Run *run)
 static void
 stop(Run *run)
 {
-	remove_capture(run);
+	wind_up(run);
 	repl_transaction_begin();
 	foreach_item (FlowTable, table, run->tables)
 	{

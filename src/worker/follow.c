@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/hsearch.h"
 
+#include "flow/outbound/outbound.h"
 #include "support/support.h"
 #include "worker/run.h"
 
@@ -165,6 +166,9 @@ establish(Run *run, FlowTable *table, Route *old, const SourceTable *now)
 	MemoryContextSwitchTo(caller);
 	refuse_lost_filter(old, route);
 	repl_table_store_plan(run->flow->id, table, &route->fed);
+	if (route->outlet != NULL)
+		repl_outlet_commit(route);
+	run->may_have_cargo = true;
 	return route;
 }
 
@@ -241,7 +245,9 @@ follow_rename(Run *run, Route *route, TableName name)
 	repl_capture_plan_release(run); /* which also renews the names in source_objects */
 	repl_event(run->flow, table->label, "schema change",
 			   psprintf("the table was renamed on the source, from %s", former));
-	if (table->created && table->target_table == NULL && run->flow->origin == NULL)
+	if (route->outlet != NULL)
+		route->outlet->source = table->source;
+	else if (table->created && table->target_table == NULL && run->flow->origin == NULL)
 		repl_target_rename(
 			&route->target,
 			run->flow->target_schema != NULL ? run->flow->target_schema : name.schema, name.name);
@@ -259,7 +265,8 @@ follow_recreation(Run *run, Route *route)
 		repl_phase_set(table, PHASE_PENDING);
 	if (!repl_route_target_exists(table))
 		return;
-	repl_target_set_aside(&route->target);
+	if (route->outlet == NULL)
+		repl_target_set_aside(&route->target);
 	table->target = route->target.relation;
 	table->progress.intact = false;
 }

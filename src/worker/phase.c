@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/outbox.h"
 #include "flow/queue.h"
 #include "support/support.h"
 #include "worker/run.h"
@@ -50,6 +51,7 @@ repl_phase_refresh(Run *run)
 
 		adopt_progress(run, table, &stored);
 		run->needs_review |= stored.phase == PHASE_PENDING;
+		run->may_have_cargo = true;
 	}
 }
 
@@ -87,6 +89,8 @@ repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
 	if (!table->progress.intact)
 	{
 		repl_queue_clear(table->id);
+		if (table->target_kind == TARGET_REMOTE_TABLES)
+			repl_outbox_discard_records(table->id);
 		table->progress.applied_snapshot = NULL;
 	}
 	if (why != NULL && table->progress.loaded && table->progress.phase != PHASE_PENDING)
@@ -136,7 +140,7 @@ repl_phase_join(Run *run)
 
 		/* The position may be ahead of the stored one, which lies before the barrier. */
 		repl_flow_store_position(run->flow->id, run->position.data, 0);
-		run->has_written = run->is_unsaved = true;
+		run->has_written = run->is_unsaved = run->may_have_cargo = true;
 
 		/* Surveys have passed over its capture while it was syncing. */
 		resetStringInfo(&run->activity);

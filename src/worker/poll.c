@@ -190,6 +190,7 @@ commit_poll(Run *run, Route *route, bool must_be_exact)
 		return 0;
 	}
 	repl_transaction_commit_durably();
+	run->may_have_cargo = true;
 	if (route->feed->change_table.name != NULL)
 		purge(route);
 	return is_routine ? GetCurrentTimestamp() - began : 0;

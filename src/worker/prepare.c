@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "storage/sinval.h"
 #include "utils/builtins.h"
 
@@ -42,6 +43,17 @@ is_by_wrapper(const char *identity)
 	return strncmp(identity, WRAPPER_IDENTITY, strlen(WRAPPER_IDENTITY)) == 0;
 }
 
+uint64
+repl_run_access_mark(const Run *run)
+{
+	SourceConfig target = {
+		.server = run->flow->target, .user = run->flow->owner, .by_wrapper = true};
+	bool ships = target.server != NULL && run->flow->wanted == WANT_RUNNING;
+
+	return hash_combine64(repl_source_access_mark(&run->source->config),
+						  ships ? repl_source_access_mark(&target) : 0);
+}
+
 void
 repl_run_connect(Run *run)
 {
@@ -52,7 +64,7 @@ repl_run_connect(Run *run)
 	MemoryContextSwitchTo(run->context);
 	run->source =
 		repl_flow_connect(flow, run->streams || flow->capture_name != NULL, repl_report_blocker);
-	run->access_mark = repl_source_access_mark(&run->source->config);
+	run->access_mark = repl_run_access_mark(run);
 
 	const char *identity = run->source->methods->identity(run->source);
 	bool known = flow->source_identity != NULL;
@@ -184,6 +196,7 @@ repl_run_plan(Run *run)
 	List *undescribed = NIL;
 	int opened = 0;
 
+	repl_ship_leftovers(run, false);
 	repl_transaction_begin();
 	forget_removed_tables(run);
 	reclaim_changed_tables(run);

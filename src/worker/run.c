@@ -54,7 +54,8 @@ save(Run *run)
 	repl_flow_announce(run->flow);
 	repl_transaction_commit_durably();
 
-	if (run->streams)
+	/* The source keeps its changes until an outbound target has them too. */
+	if (run->streams && !run->holds_cargo)
 	{
 		repl_transaction_begin();
 		run->source->methods->acknowledge(run->source, run->position.data);
@@ -246,7 +247,7 @@ do_chores(Run *run)
 
 	repl_transaction_begin();
 	/* A connection must not outlast the right to it, nor the options that it was made with. */
-	run->is_stale |= repl_source_access_mark(&run->source->config) != run->access_mark;
+	run->is_stale |= repl_run_access_mark(run) != run->access_mark;
 	repl_job_poll(run);
 	if (run->streams && has_passed(run->probed, PROBE_INTERVAL_MS))
 		within_limit = probe(run);
@@ -310,6 +311,7 @@ sweep(Run *run)
 	{
 		run->next_sweep = Max(soon, now + (now - run->sweep_began));
 		run->sweep_began = 0;
+		repl_ship(run, true);
 		save(run);
 		finish_tickets(run, run->swept_ticket);
 	}
@@ -343,6 +345,7 @@ rest(Run *run)
 {
 	TimestampTz next = 0;
 
+	repl_ship(run, true);
 	repl_transaction_begin();
 	if (run->flow->schedule != NULL)
 		next = repl_schedule_next(run->flow->schedule, run->began);
@@ -401,7 +404,8 @@ may_yield(const Run *run)
 static TimestampTz
 give_way(Run *run, bool is_idle)
 {
-	if (run->is_unsaved)
+	repl_ship(run, true);
+	if (run->is_unsaved || run->has_news)
 		save(run);
 	return is_idle ? repl_doze_begin(run) : GetCurrentTimestamp();
 }
@@ -427,6 +431,7 @@ repl_run(Run *run)
 {
 	FlowSlot *slot = repl_my_slot;
 	bool was_busy = false;
+	bool is_urgent = false; /* the source wants an acknowledgement */
 	TimestampTz due = repl_doze_on(run);
 
 	if (due != 0)
@@ -437,6 +442,8 @@ repl_run(Run *run)
 		repl_process_nap(0);
 		run->requests = slot->requests;
 		do_chores(run);
+		if (!run->is_stale)
+			repl_ship(run, is_urgent);
 		if (run->polls && !run->is_stale)
 			repl_poll(run);
 		if (run->is_stale)
@@ -452,6 +459,7 @@ repl_run(Run *run)
 		if (answers && (run->flow->schedule != NULL || !(run->streams || run->polls)))
 			return rest(run);
 
+		repl_ship(run, settled && run->reviewed_ticket > slot->ticket_done);
 		was_busy |= run->has_written;
 		if (needs_saving(run) || (settled && run->reviewed_ticket > slot->ticket_done))
 			save(run);
@@ -459,7 +467,10 @@ repl_run(Run *run)
 		if (settled && run->reviewed_ticket > slot->ticket_done)
 			finish_tickets(run, run->reviewed_ticket);
 		if (answers && run->polls && (slot->yield || until_poll(run) > LONGEST_PAUSE_MS))
+		{
+			repl_ship(run, true);
 			return run->next_poll;
+		}
 		if (may_yield(run) && (was_busy || run->probe_mark.len == 0))
 			return give_way(run, settled && !was_busy);
 
@@ -471,6 +482,7 @@ repl_run(Run *run)
 			if (!run->needs_review && !repl_job_has_news() && run->requests == slot->requests)
 				run->source->methods->wait(run->source, LONGEST_WAIT_MS);
 			run->has_news = repl_window(run, NULL, NULL);
+			is_urgent = run->has_news && run->review_barrier.len == 0;
 		}
 	}
 	return 0;

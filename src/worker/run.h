@@ -38,6 +38,10 @@ typedef struct Run
 	Counts throughput; /* likewise */
 	TimestampTz saved;
 
+	bool may_have_cargo; /* in the outbox */
+	bool holds_cargo;	 /* it had when we last looked, and that was not yet due */
+	TimestampTz next_look;
+
 	bool needs_review;
 	Mark review_barrier; /* empty unless a review waits for the stream */
 	TimestampTz review_began;
@@ -94,6 +98,8 @@ extern void repl_poll(Run *run);
 
 /* prepare.c */
 
+/* Changes with all that the connections to source and target are made from. */
+extern uint64 repl_run_access_mark(const Run *run);
 /* Connects, and makes sure that the source is the one we knew. */
 extern void repl_run_connect(Run *run);
 /* Builds the routes, creating and altering targets as needed. */
@@ -192,6 +198,13 @@ extern bool repl_recover(Run *run, const Fault *fault);
  * soon.
  */
 extern bool repl_window(Run *run, const char *snapshot, const char *barrier);
+
+/* shipping.c: both outside a transaction */
+
+/* Ships what is due in the outbox, or with "all" everything. */
+extern void repl_ship(Run *run, bool all);
+/* Tries once for the tables that have left the flow or its target, or with "all" for each. */
+extern void repl_ship_leftovers(Run *run, bool all);
 
 /* job.c */
 

@@ -14,6 +14,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "flow/outbound/outbound.h"
 #include "support/options.h"
 #include "support/support.h"
 #include "worker/process.h"
@@ -138,7 +139,7 @@ add_task(JobPlan *plan, const Route *route, Stage stage, const char *detail, int
 {
 	repl_task_add(route->flow->id, route->table->id, stage, detail, bytes);
 	plan->bytes += bytes;
-	plan->tasks += stage != STAGE_FINISH;
+	plan->tasks += stage >= STAGE_RANGE && stage != STAGE_FINISH;
 }
 
 static int64
@@ -224,6 +225,39 @@ plan_rows(JobPlan *plan, Route *route, List *ranges, const char *storage)
 	plan_ranges(plan, route, ranges);
 }
 
+static void
+plan_local_table(JobPlan *plan, Route *route, List *ranges, const char *storage)
+{
+	if (route->table->load_type == LOAD_DELTA_ONLY)
+		repl_tasks_clear(route->table->id);
+	else
+		plan_rows(plan, route, ranges, storage);
+
+	List *indexes = repl_target_missing_indexes(&route->target);
+
+	foreach_item (char, index, indexes)
+		add_task(plan, route, STAGE_INDEX, index, 0);
+}
+
+static void
+plan_outbound_table(JobPlan *plan, Route *route, List *ranges)
+{
+	int table = route->table->id;
+	OutletSync how = repl_outlet_plan_sync(route);
+
+	repl_tasks_clear(table);
+	add_task(plan, route, STAGE_SEAL, psprintf("%d", how), 0);
+	add_task(plan, route, STAGE_PREPARE, psprintf("%d", how), 0);
+	if (how == OUTLET_RECONCILE)
+		add_task(plan, route, STAGE_RECONCILE, NULL, total_bytes(ranges));
+	else if (how != OUTLET_STREAM)
+	{
+		repl_table_count_loaded(table, 0, true);
+		repl_rejects_clear_until(table, plan->time);
+		plan_ranges(plan, route, ranges);
+	}
+}
+
 static const char *
 capture_mark_of(const JobPlan *plan, const Route *route)
 {
@@ -244,15 +278,10 @@ plan_table(JobPlan *plan, Route *route, List *ranges, const char *storage)
 	progress->snapshot = plan->snapshot.visibility;
 	if (table->load_type == LOAD_DELTA_ONLY && !repl_source_shares_snapshots(route->source))
 		mark_beginning(plan, route);
-	if (table->load_type == LOAD_DELTA_ONLY)
-		repl_tasks_clear(table->id);
+	if (route->outlet != NULL)
+		plan_outbound_table(plan, route, ranges);
 	else
-		plan_rows(plan, route, ranges, storage);
-
-	List *indexes = repl_target_missing_indexes(&route->target);
-
-	foreach_item (char, index, indexes)
-		add_task(plan, route, STAGE_INDEX, index, 0);
+		plan_local_table(plan, route, ranges, storage);
 	add_task(plan, route, STAGE_FINISH, NULL, 0);
 
 	plan->sync->replays |= progress->intact && table->load_type != LOAD_DELTA_ONLY;

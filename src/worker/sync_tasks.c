@@ -6,10 +6,12 @@
 
 #include "access/xact.h"
 #include "pgstat.h"
+#include "utils/builtins.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "flow/delivery.h"
+#include "flow/outbound/outbound.h"
 #include "flow/quarantine.h"
 #include "flow/queue.h"
 #include "reconcile/reconcile.h"
@@ -138,7 +140,7 @@ reconcile(Route *route, Reconciliation how)
 	TableProgress *progress = &table->progress;
 	Counts throughput = {0}; /* stored last, since that locks a row which the flow worker needs */
 
-	if (progress->intact)
+	if (progress->intact && route->outlet == NULL)
 		repl_queue_replay(route, progress->snapshot, &throughput);
 	PushActiveSnapshot(GetLatestSnapshot());
 
@@ -165,7 +167,10 @@ finish(Route *route)
 	FlowTable *table = route->table;
 	TableProgress progress = repl_table_read_progress(table->id);
 
-	repl_target_complete(&route->target);
+	if (route->outlet != NULL)
+		repl_outlet_complete(route);
+	else
+		repl_target_complete(&route->target);
 	if (!repl_source_shares_snapshots(route->source) && repl_table_streams(table))
 		progress.barrier = route->source->methods->barrier(route->source);
 	if (!progress.loaded)
@@ -247,7 +252,8 @@ read_in_own_snapshot(Sync *sync, Route *route, const Task *task)
 static void
 do_task(Sync *sync, const Task *task)
 {
-	static const char *const activities[] = {"loading", "reconciling", "indexing", "finishing"};
+	static const char *const activities[] = {"sealing",		"preparing", "loading",
+											 "reconciling", "indexing",	 "finishing"};
 	ErrorContextCallback frame;
 	bool shares = repl_source_shares_snapshots(sync->source);
 
@@ -260,6 +266,14 @@ do_task(Sync *sync, const Task *task)
 						psprintf("%s %s", activities[task->stage], route->table->label));
 	switch (task->stage)
 	{
+		case STAGE_SEAL:
+			repl_outlet_seal_earlier(route, pg_strtoint32(task->detail));
+			break;
+		case STAGE_PREPARE:
+			repl_route_blame(&frame, route->table);
+			repl_outlet_prepare(route, pg_strtoint32(task->detail));
+			repl_route_unblame(&frame);
+			break;
 		case STAGE_RANGE:
 		case STAGE_RECONCILE:
 			if (shares)
@@ -273,7 +287,9 @@ do_task(Sync *sync, const Task *task)
 			repl_route_unblame(&frame);
 			break;
 		case STAGE_FINISH:
+			repl_route_blame(&frame, route->table);
 			finish(route);
+			repl_route_unblame(&frame);
 			break;
 	}
 	repl_task_done(task);
@@ -328,7 +344,10 @@ repl_sync_work(Sync *sync, bool is_helper)
 		}
 		else
 			remain = repl_tasks_remain(sync->flow->id, is_helper ? STAGE_INDEX : STAGE_FINISH);
-		repl_transaction_commit();
+		if (claimed && task.stage < STAGE_RANGE)
+			repl_transaction_commit_durably();
+		else
+			repl_transaction_commit();
 
 		if (claimed)
 			announce_task(&task);

@@ -386,7 +386,7 @@ repl_window(Run *run, const char *snapshot, const char *barrier)
 	if (window.has_changes)
 	{
 		repl_flow_store_position(run->flow->id, run->position.data, 0);
-		run->has_written = true;
+		run->has_written = run->may_have_cargo = true;
 	}
 	repl_transaction_commit();
 	report_freshness(&window);

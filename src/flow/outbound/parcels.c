@@ -1,0 +1,102 @@
+/*
+ * parcels.c
+ *	  Hands sealed parcels to a sink.
+ *
+ * All that a parcel needs is in the catalog, so it can be shipped after its table has changed, or
+ * has left the flow.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "change/chunk.h"
+#include "flow/outbound/outbound.h"
+#include "support/support.h"
+
+typedef struct Shipment
+{
+	Sink *sink;
+	Row *no_row;
+	int64 sequence;
+} Shipment;
+
+static void
+put_record(void *arg, const Change *change, Stamp stamp)
+{
+	static const Operation operations[] = {
+		[CHANGE_INSERT] = OPERATION_INSERT,
+		[CHANGE_UPDATE] = OPERATION_UPDATE,
+		[CHANGE_DELETE] = OPERATION_DELETE,
+		[CHANGE_TRUNCATE] = OPERATION_TRUNCATE,
+	};
+	Shipment *shipment = arg;
+	const Row *row = change->new_row != NULL ? change->new_row : change->old_row;
+
+	shipment->sink->methods->put(shipment->sink,
+								 &(Record){operations[change->kind], shipment->sequence++, stamp,
+										   row != NULL ? row : shipment->no_row,
+										   change->kind == CHANGE_UPDATE ? change->old_row : NULL});
+}
+
+static int64
+put_records(Sink *sink, const SinkTable *table, const ParcelBounds *bounds)
+{
+	Shipment shipment = {sink, repl_row_create(table->layout), 0};
+	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication records");
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	int64 number = 0;
+	int64 bytes = 0;
+	bytea *records;
+
+	while ((records = repl_outbox_next_records(table->id, bounds, &number)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		shipment.sequence = number;
+		bytes += VARSIZE(records);
+		repl_chunk_read(records, table->layout, put_record, &shipment);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(caller);
+	return bytes;
+}
+
+static int64
+ship(Sink *sink, Outlet *outlet, const ParcelBounds *bounds)
+{
+	const char *layout = bounds->layout != NULL ? bounds->layout : outlet->layout;
+	Parcel parcel = {.table = &outlet->table, .number = bounds->first, .previous = outlet->shipped};
+	ErrorContextCallback frame;
+	FlowTable blamed = {.id = outlet->table.id, .label = outlet->label};
+	int64 bytes = 0;
+
+	outlet->table.layout = repl_layout_from_text(layout, layout);
+	outlet->table.description = repl_description_parse(outlet->description);
+	if (bounds->layout != NULL)
+		parcel.before = repl_layout_from_text(outlet->layout, layout);
+
+	repl_route_blame(&frame, &blamed);
+	if (sink->methods->begin_parcel(sink, &parcel))
+	{
+		bytes = put_records(sink, &outlet->table, bounds);
+		sink->methods->end_parcel(sink);
+	}
+	repl_route_unblame(&frame);
+	repl_outbox_delete(blamed.id, bounds);
+	repl_outlet_store_shipped(blamed.id, bounds->first, bounds->layout);
+	return bytes;
+}
+
+int64
+repl_parcel_ship(Sink *sink, int table)
+{
+	MemoryContext context = repl_context_create(CurrentMemoryContext, "replication parcel");
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Outlet *outlet = repl_outlet_read(table);
+	ParcelBounds bounds;
+	int64 bytes =
+		repl_outbox_next_parcel(table, outlet->shipped, &bounds) ? ship(sink, outlet, &bounds) : -1;
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	return bytes;
+}

@@ -1,0 +1,166 @@
+/*
+ * posting.c
+ *	  Turns one table's changes into records, for the outbox or as one part of a load.
+ */
+#include "postgres.h"
+
+#include "change/chunk.h"
+#include "flow/outbound/outbound.h"
+#include "support/support.h"
+
+#define CHUNK_BYTES (1024 * 1024)
+#define NUMBERS_PER_RESERVATION 65536
+
+struct Posting
+{
+	Route *route;
+	Sink *sink;
+	MemoryContext context; /* for what the next flush writes */
+	StringInfoData chunk;  /* without data while it is empty */
+	int64 count;
+	List *removed; /* Rows, if the table remembers them */
+	List *added;
+
+	Parcel *part; /* NULL unless it is a load */
+	int64 next_number;
+	MemoryContext scratch;
+};
+
+static void
+begin_part(Posting *posting)
+{
+	Route *route = posting->route;
+
+	posting->scratch = repl_context_create(CurrentMemoryContext, "replication record");
+	posting->next_number = repl_outbox_reserve(NUMBERS_PER_RESERVATION);
+	posting->part = palloc(sizeof(Parcel));
+	*posting->part = (Parcel){
+		.table = route->outlet,
+		.number = posting->next_number,
+		.is_part = true,
+		.is_first_load = repl_outlet_read(route->table->id)->state == OUTLET_LOADING,
+	};
+	posting->sink->methods->begin_parcel(posting->sink, posting->part);
+}
+
+Posting *
+repl_posting_begin(Route *route, bool is_load)
+{
+	Posting *posting = palloc0(sizeof(Posting));
+
+	posting->route = route;
+	posting->sink = repl_flow_sink(route->flow);
+	posting->context = repl_context_create(CurrentMemoryContext, "replication posting");
+	if (is_load)
+		begin_part(posting);
+	return posting;
+}
+
+static void
+send_row(Posting *posting, const Row *row, Stamp stamp)
+{
+	MemoryContext caller = MemoryContextSwitchTo(posting->scratch);
+	Record record = {.operation = OPERATION_LOAD, .stamp = stamp, .row = row};
+
+	if (!posting->part->is_first_load)
+	{
+		record.operation = OPERATION_INSERT;
+		record.sequence = posting->next_number++;
+		if (++posting->count % NUMBERS_PER_RESERVATION == 0)
+			posting->next_number = repl_outbox_reserve(NUMBERS_PER_RESERVATION);
+	}
+	posting->sink->methods->put(posting->sink, &record);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(posting->scratch);
+}
+
+static void
+append_record(Posting *posting, Change change, Stamp stamp)
+{
+	if (posting->chunk.data == NULL)
+		initStringInfo(&posting->chunk);
+	repl_chunk_add(&posting->chunk, posting->route->layout, &change, stamp);
+	posting->count++;
+}
+
+static void
+append_records(Posting *posting, const Change *change, Stamp stamp)
+{
+	const Layout *layout = posting->route->layout;
+
+	if (change->kind != CHANGE_UPDATE)
+		append_record(posting, *change, stamp);
+	else if (layout->nkeys > 0 && repl_row_same_key(layout, change->old_row, change->new_row))
+		append_record(posting,
+					  posting->sink->ignores_old_rows
+						  ? repl_change_between(change->new_row, change->new_row)
+						  : *change,
+					  stamp);
+	else
+	{
+		if (!posting->route->table->ignores_deletes || layout->nkeys == 0)
+			append_record(posting, repl_change_between(change->old_row, NULL), stamp);
+		append_record(posting, repl_change_between(NULL, change->new_row), stamp);
+	}
+}
+
+static List *
+add_copy(const Posting *posting, List *rows, const Row *row)
+{
+	return row == NULL ? rows : lappend(rows, repl_row_copy(posting->route->layout, row));
+}
+
+void
+repl_posting_add(Posting *posting, const Change *change, Stamp stamp)
+{
+	MemoryContext caller = MemoryContextSwitchTo(posting->context);
+	bool remembers = repl_table_remembers_rows(posting->route->table);
+
+	if (posting->part != NULL)
+		send_row(posting, change->new_row, stamp);
+	else
+		append_records(posting, change, stamp);
+	if (remembers)
+	{
+		posting->removed = add_copy(posting, posting->removed, change->old_row);
+		posting->added = add_copy(posting, posting->added, change->new_row);
+	}
+	MemoryContextSwitchTo(caller);
+	if (posting->chunk.len >= Min(CHUNK_BYTES, posting->sink->parcel_bytes) ||
+		(remembers && repl_posting_memory(posting) > 4 * (Size) CHUNK_BYTES))
+		repl_posting_flush(posting);
+}
+
+Size
+repl_posting_memory(const Posting *posting)
+{
+	return MemoryContextMemAllocated(posting->context, false);
+}
+
+void
+repl_posting_flush(Posting *posting)
+{
+	MemoryContext caller = MemoryContextSwitchTo(posting->context);
+	const Route *route = posting->route;
+
+	if (posting->chunk.data != NULL)
+	{
+		repl_outbox_put(route->table->id, posting->count, (bytea *) posting->chunk.data);
+		posting->chunk = (StringInfoData){0};
+		posting->count = 0;
+	}
+	repl_sent_rows_change(route->table->id, route->layout, posting->removed, posting->added);
+	posting->removed = posting->added = NIL;
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(posting->context);
+}
+
+void
+repl_posting_finish(Posting *posting)
+{
+	repl_posting_flush(posting);
+	if (posting->part == NULL)
+		return;
+	posting->sink->methods->end_parcel(posting->sink);
+	posting->sink->methods->commit(posting->sink);
+}
