@@ -6,15 +6,14 @@
  */
 #include "postgres.h"
 
-#include "common/base64.h"
 #include "mb/pg_wchar.h"
 
 #include "source/http/client.h"
 #include "source/http/json.h"
 #include "support/support.h"
+#include "transport/words.h"
 
 #define MAX_REDIRECTS 5
-#define MAX_EXCERPT 400
 /* A shorter parameter, such as sap-client=100, is no key. */
 #define SHORTEST_KEY 8
 
@@ -46,11 +45,24 @@ basic_credentials(const char *user, const char *password)
 {
 	char *pair = psprintf("%s:%s", user, password);
 	const char *bytes = pg_server_to_any(pair, (int) strlen(pair), PG_UTF8);
-	int room = pg_b64_enc_len((int) strlen(bytes));
-	char *encoded = palloc(room + 1);
 
-	encoded[pg_b64_encode((const void *) bytes, (int) strlen(bytes), encoded, room)] = '\0';
-	return encoded;
+	return repl_http_base64(bytes, (int) strlen(bytes));
+}
+
+static Peer
+peer_of(const HttpServer *server)
+{
+	return (Peer){
+		.name = server->name,
+		.ca_file = server->ca_file,
+		.timeout_ms = server->timeout_ms,
+		.max_reply_kb = server->max_reply_kb,
+		.retries = server->retries,
+		.address_option = "url",
+		.timeout_setting = "the server's timeout",
+		.large_reply_remedy = "Set the table's page_size, with paging 'skip' if the service "
+							  "ignores it; or raise the server's max_reply_size.",
+	};
 }
 
 Client *
@@ -63,7 +75,7 @@ repl_client_create(const HttpServer *server)
 				errmsg("server \"%s\" has no token_url, which client_id needs", server->name),
 				errhint("Add the option with ALTER SERVER."));
 	client->server = server;
-	client->transport = repl_transport_create(server);
+	client->transport = repl_transport_create(peer_of(server));
 	client->credentials = server->user != NULL ? basic_credentials(server->user, server->password)
 											   : server->bearer_token;
 	return client;
@@ -76,11 +88,11 @@ ask_for_token(Client *client)
 	const HttpServer *server = client->server;
 	char *id = repl_url_encode(server->client_id);
 	char *secret = repl_url_encode(server->client_secret);
-	Request request = {.form = "grant_type=client_credentials"};
+	Request request = {.text = "grant_type=client_credentials"};
 
 	(void) repl_url_parse(server->token_url, &request.url);
 	if (server->scope != NULL)
-		request.form = psprintf("%s&scope=%s", request.form, repl_url_encode(server->scope));
+		request.text = psprintf("%s&scope=%s", request.text, repl_url_encode(server->scope));
 	request.headers =
 		list_make2("Accept: application/json",
 				   psprintf("Authorization: Basic %s", basic_credentials(id, secret)));
@@ -89,7 +101,7 @@ ask_for_token(Client *client)
 	if (reply.status != 400 && reply.status != 401)
 		return reply;
 	request.headers = list_delete_last(request.headers);
-	request.form = psprintf("%s&client_id=%s&client_secret=%s", request.form, id, secret);
+	request.text = psprintf("%s&client_id=%s&client_secret=%s", request.text, id, secret);
 	return repl_transport_send(client->transport, &request);
 }
 
@@ -206,12 +218,7 @@ explanation(const Client *client, const Reply *reply)
 		start = strstr(reply->body, "error xmlns");
 	if (start == NULL || repeats_secret(client, reply->body))
 		return "";
-	char *excerpt = pnstrdup(start, MAX_EXCERPT);
-
-	for (char *at = excerpt; *at != '\0'; at++)
-		if ((unsigned char) *at < ' ' || IS_HIGHBIT_SET(*at))
-			*at = ' ';
-	return psprintf(" It said: %s", excerpt);
+	return psprintf(" It said: %s", repl_http_excerpt(start));
 }
 
 void

@@ -5,7 +5,8 @@
 #ifndef REPL_HTTP_CLIENT_H
 #define REPL_HTTP_CLIENT_H
 
-#include "source/http/transfer.h"
+#include "source/http/options.h"
+#include "transport/transfer.h"
 
 typedef struct Client Client;
 

@@ -5,7 +5,7 @@
 #ifndef REPL_HTTP_JSON_H
 #define REPL_HTTP_JSON_H
 
-#include "source/http/transfer.h"
+#include "transport/transfer.h"
 
 /* The text of one value within a valid document.  All is zero for a missing one. */
 typedef struct Json

@@ -12,17 +12,9 @@
 
 #include "source/http/options.h"
 #include "support/support.h"
-#include "support/wrapper_options.h"
+#include "transport/words.h"
 
 #define SKIP_PAGE_SIZE 1000
-
-static bool
-is_url(const WrapperOption *option, const char *value)
-{
-	Url url;
-
-	return repl_url_parse(value, &url);
-}
 
 static bool
 is_path(const WrapperOption *option, const char *value)
@@ -37,24 +29,16 @@ is_user(const WrapperOption *option, const char *value)
 }
 
 static bool
-is_token(const WrapperOption *option, const char *value)
-{
-	return repl_http_is_token(value);
-}
-
-static bool
 is_property(const WrapperOption *option, const char *value)
 {
 	return value[0] != '\0' && value[0] != '/' && value[strlen(value) - 1] != '/' &&
 		   strstr(value, "//") == NULL;
 }
 
-#define ADDRESS .accepts = is_url, .expected = "an http or https URL without a user or password"
-
 static const WrapperOption known_options[] = {
-	{SERVER_OPTION("url"), ADDRESS, .required = true},
+	{SERVER_OPTION("url"), HTTP_ADDRESS, .required = true},
 	{SERVER_OPTION("protocol"), CHOICE_OF("odata", "feed")},
-	{SERVER_OPTION("token_url"), ADDRESS},
+	{SERVER_OPTION("token_url"), HTTP_ADDRESS},
 	{SERVER_OPTION("ca_file"), .names_file = true},
 	{SERVER_OPTION("timeout"),
 	 NUMBER_OF("2min", GUC_UNIT_MS, 100, INT_MAX, "a time of 100ms or more")},
@@ -63,7 +47,7 @@ static const WrapperOption known_options[] = {
 	{SERVER_OPTION("retries"), NUMBER_OF("4", 0, 0, 20, "a number from 0 to 20")},
 	{MAPPING_OPTION("user"), .accepts = is_user, .expected = "a name without a colon"},
 	{MAPPING_OPTION("password")},
-	{MAPPING_OPTION("bearer_token"), .accepts = is_token, .expected = "ASCII text without blanks"},
+	{MAPPING_OPTION("bearer_token"), HTTP_TOKEN},
 	{MAPPING_OPTION("client_id")},
 	{MAPPING_OPTION("client_secret")},
 	{MAPPING_OPTION("scope")},
@@ -78,15 +62,6 @@ static const WrapperOption known_options[] = {
 	{COLUMN_OPTION("key"), FLAG_OF("false")},
 	{NULL},
 };
-
-bool
-repl_http_is_token(const char *text)
-{
-	for (const unsigned char *at = (const unsigned char *) text; *at != '\0'; at++)
-		if (*at <= ' ' || *at > '~')
-			return false;
-	return text[0] != '\0';
-}
 
 static WrapperOptions
 options_of(List *given)

@@ -8,7 +8,7 @@
 #include "fmgr.h"
 #include "utils/relcache.h"
 
-#include "source/http/url.h"
+#include "transport/url.h"
 
 typedef struct HttpServer
 {
@@ -64,8 +64,5 @@ extern void repl_http_check_options(List *options, Oid catalog);
 extern HttpServer *repl_http_server(Oid id, Oid user);
 extern HttpTable *repl_http_table(Relation relation, Oid user);
 extern List *repl_http_key_columns(const HttpTable *table);
-
-/* Can it be sent in a header as it is? */
-extern bool repl_http_is_token(const char *text);
 
 #endif /* REPL_HTTP_OPTIONS_H */

@@ -7,7 +7,7 @@
 
 #include <libxml/tree.h>
 
-#include "source/http/transfer.h"
+#include "transport/transfer.h"
 
 #define ATOM_NAMESPACE "http://www.w3.org/2005/Atom"
 

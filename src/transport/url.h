@@ -2,8 +2,8 @@
  * url.h
  *	  Addresses.  Every one that we request is made by repl_url_at() from a server's own origin.
  */
-#ifndef REPL_HTTP_URL_H
-#define REPL_HTTP_URL_H
+#ifndef REPL_TRANSPORT_URL_H
+#define REPL_TRANSPORT_URL_H
 
 #include "nodes/pg_list.h"
 
@@ -37,6 +37,8 @@ extern char *repl_url_tidy(const char *link);
 extern char *repl_url_encode(const char *text);
 /* Leaves the signs that structure an OData key. */
 extern char *repl_url_encode_key(const char *predicate);
+/* Leaves slashes. */
+extern char *repl_url_encode_path(const char *path);
 extern char *repl_url_decode(const char *text);
 
-#endif /* REPL_HTTP_URL_H */
+#endif /* REPL_TRANSPORT_URL_H */

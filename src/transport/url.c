@@ -10,7 +10,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 
-#include "source/http/url.h"
+#include "transport/url.h"
 #include "support/support.h"
 
 #define UNRESERVED "-._~"
@@ -40,6 +40,12 @@ char *
 repl_url_encode_key(const char *predicate)
 {
 	return encode_all_but(predicate, UNRESERVED "',=");
+}
+
+char *
+repl_url_encode_path(const char *path)
+{
+	return encode_all_but(path, UNRESERVED "/");
 }
 
 char *

@@ -8,13 +8,14 @@
 
 #include <curl/curl.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/latch.h"
 #include "utils/timestamp.h"
 
-#include "source/http/transfer.h"
+#include "transport/transfer.h"
 #include "support/support.h"
 
 #define POLL_MS 100
@@ -23,12 +24,14 @@
 
 struct Transport
 {
-	const HttpServer *server;
+	Peer peer;
 	CURLM *multi;
 	CURL *easy;
 	MemoryContextCallback cleanup;
 
 	/* Of the exchange under way. */
+	Upload upload;
+	int64 sent;
 	char *body;
 	size_t length;
 	size_t capacity;
@@ -70,7 +73,7 @@ receive(char *bytes, size_t one, size_t count, void *arg)
 	Transport *transport = arg;
 	size_t length = transport->length + count;
 
-	if (length > (size_t) transport->server->max_reply_kb * 1024)
+	if (length > (size_t) transport->peer.max_reply_kb * 1024)
 		transport->too_large = true;
 	if (transport->too_large || !make_room(transport, length))
 		return 0;
@@ -79,39 +82,63 @@ receive(char *bytes, size_t one, size_t count, void *arg)
 	return count;
 }
 
+static size_t
+supply(char *bytes, size_t one, size_t room, void *arg)
+{
+	Transport *transport = arg;
+	size_t wanted = Min(room, (size_t) (transport->upload.size - transport->sent));
+	ssize_t count = pread(transport->upload.file, bytes, wanted, transport->sent);
+
+	if (count <= 0)
+		return wanted == 0 ? 0 : CURL_READFUNC_ABORT;
+	transport->sent += count;
+	return count;
+}
+
+/* For when a connection that was kept open turns out to be closed. */
+static int
+rewind_upload(void *arg, curl_off_t offset, int from_start)
+{
+	((Transport *) arg)->sent = offset;
+	return CURL_SEEKFUNC_OK;
+}
+
 static void
 configure(Transport *transport)
 {
-	const HttpServer *server = transport->server;
+	const Peer *peer = &transport->peer;
 	CURL *easy = transport->easy;
 
 	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
 	/* An empty name keeps the environment from choosing a proxy. */
 	curl_easy_setopt(easy, CURLOPT_PROXY, "");
-	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long) server->timeout_ms);
 	curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "");
 	/* In memory only.  Without them, SAP's gateway opens a session for each page. */
 	curl_easy_setopt(easy, CURLOPT_COOKIEFILE, "");
-	curl_easy_setopt(easy, CURLOPT_USERAGENT, "replication_http");
+	curl_easy_setopt(easy, CURLOPT_USERAGENT, "replication");
+	curl_easy_setopt(easy, CURLOPT_READFUNCTION, supply);
+	curl_easy_setopt(easy, CURLOPT_READDATA, transport);
+	curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, rewind_upload);
+	curl_easy_setopt(easy, CURLOPT_SEEKDATA, transport);
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive);
 	curl_easy_setopt(easy, CURLOPT_WRITEDATA, transport);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	/* Or a cancellation would wait for the name resolver. */
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
-	if (server->ca_file != NULL)
+	if (peer->ca_file != NULL)
 	{
-		curl_easy_setopt(easy, CURLOPT_CAINFO, server->ca_file);
+		curl_easy_setopt(easy, CURLOPT_CAINFO, peer->ca_file);
 		curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
 	}
 }
 
 Transport *
-repl_transport_create(const HttpServer *server)
+repl_transport_create(Peer peer)
 {
 	Transport *transport = palloc0(sizeof(Transport));
 
-	transport->server = server;
+	transport->peer = peer;
 	transport->cleanup = (MemoryContextCallback){.func = close_transport, .arg = transport};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &transport->cleanup);
 	transport->easy = curl_easy_init();
@@ -120,6 +147,23 @@ repl_transport_create(const HttpServer *server)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not start libcurl"));
 	configure(transport);
 	return transport;
+}
+
+static void
+choose_method(Transport *transport, const Request *request)
+{
+	CURL *easy = transport->easy;
+
+	curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L);
+	curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
+	if (request->text != NULL)
+		curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->text);
+	else if (request->upload != NULL)
+	{
+		transport->upload = *request->upload;
+		curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
+		curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t) request->upload->size);
+	}
 }
 
 static void
@@ -135,14 +179,11 @@ prepare(Transport *transport, const Request *request)
 		headers = header;
 	}
 	curl_easy_setopt(transport->easy, CURLOPT_HTTPHEADER, headers);
-	if (request->form != NULL)
-		curl_easy_setopt(transport->easy, CURLOPT_POSTFIELDS, request->form);
-	else
-		curl_easy_setopt(transport->easy, CURLOPT_HTTPGET, 1L);
+	choose_method(transport, request);
 	/* A failure would leave the last address in place. */
 	if (curl_easy_setopt(transport->easy, CURLOPT_URL, repl_url_text(&request->url)) != CURLE_OK)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("an address on server \"%s\" is too long", transport->server->name));
+				errmsg("an address on server \"%s\" is too long", transport->peer.name));
 	transport->capacity = 1024;
 	transport->body = palloc(transport->capacity);
 }
@@ -172,18 +213,39 @@ wait_for_network(Transport *transport)
 }
 
 static CURLcode
-exchange(Transport *transport)
+await_end(Transport *transport)
 {
+	TimestampTz start = GetCurrentTimestamp();
+	int64 sent = 0;
 	int running, queued;
 
+	while (advance(transport, &running) == CURLM_OK && running > 0)
+	{
+		TimestampTz now = GetCurrentTimestamp();
+
+		if (transport->sent > sent)
+		{
+			sent = transport->sent;
+			start = now;
+		}
+		if (TimestampDifferenceExceeds(start, now, transport->peer.timeout_ms))
+			return CURLE_OPERATION_TIMEDOUT;
+		wait_for_network(transport);
+	}
+
+	CURLMsg *done = curl_multi_info_read(transport->multi, &queued);
+
+	return done != NULL ? done->data.result : CURLE_FAILED_INIT;
+}
+
+static CURLcode
+exchange(Transport *transport)
+{
+	transport->sent = 0;
 	transport->length = 0;
 	transport->too_large = false;
 	curl_multi_add_handle(transport->multi, transport->easy);
-	while (advance(transport, &running) == CURLM_OK && running > 0)
-		wait_for_network(transport);
-
-	CURLMsg *done = curl_multi_info_read(transport->multi, &queued);
-	CURLcode code = done != NULL ? done->data.result : CURLE_FAILED_INIT;
+	CURLcode code = await_end(transport);
 
 	curl_multi_remove_handle(transport->multi, transport->easy);
 	return code;
@@ -199,26 +261,26 @@ was_cut_off(CURLcode code)
 static void
 report_failure(const Transport *transport, const Url *url, CURLcode code)
 {
-	const HttpServer *server = transport->server;
+	const Peer *peer = &transport->peer;
 
 	if (transport->too_large)
-		ereport(ERROR, errcode(ERRCODE_FDW_INVALID_STRING_LENGTH_OR_BUFFER_LENGTH),
-				errmsg("a reply of server \"%s\" is larger than %d kB", server->name,
-					   server->max_reply_kb),
-				errhint("Set the table's page_size, with paging 'skip' if the service ignores it; "
-						"or raise the server's max_reply_size."));
+		ereport(
+			ERROR, errcode(ERRCODE_FDW_INVALID_STRING_LENGTH_OR_BUFFER_LENGTH),
+			errmsg("a reply of server \"%s\" is larger than %d kB", peer->name, peer->max_reply_kb),
+			peer->large_reply_remedy ? errhint("%s", peer->large_reply_remedy) : 0);
 	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
 		ereport(ERROR, errcode(ERRCODE_FDW_UNABLE_TO_ESTABLISH_CONNECTION),
-				errmsg("could not verify the certificate of server \"%s\"", server->name),
+				errmsg("could not verify the certificate of server \"%s\"", peer->name),
 				errdetail("%s: %s.", url->origin, curl_easy_strerror(code)),
 				errhint("Use a host name that the certificate has, and name its authority's "
 						"certificate in the server's ca_file."));
-	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-			errmsg("could not get a reply from server \"%s\"", server->name),
-			errdetail("%s: %s.", url->origin, curl_easy_strerror(code)),
-			code == CURLE_OPERATION_TIMEDOUT
-				? errhint("Check that the service is up, or raise the server's timeout.")
-				: errhint("Check the server's url, and that the service is up."));
+	ereport(
+		ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+		errmsg("could not get a reply from server \"%s\"", peer->name),
+		errdetail("%s: %s.", url->origin, curl_easy_strerror(code)),
+		code == CURLE_OPERATION_TIMEDOUT
+			? errhint("Check that the service is up, or raise %s.", peer->timeout_setting)
+			: errhint("Check the server's %s, and that the service is up.", peer->address_option));
 }
 
 static void
@@ -243,7 +305,7 @@ back_off(Transport *transport, int retry)
 	curl_off_t seconds = 0;
 
 	curl_easy_getinfo(transport->easy, CURLINFO_RETRY_AFTER, &seconds);
-	if (seconds > transport->server->timeout_ms / 1000)
+	if (seconds > transport->peer.timeout_ms / 1000)
 		return false;
 	pause_for(seconds > 0 ? seconds * 1000 : Min(FIRST_BACK_OFF_MS << retry, LONGEST_BACK_OFF_MS));
 	return true;
@@ -291,7 +353,7 @@ repl_transport_send(Transport *transport, const Request *request)
 		bool may_pass =
 			code == CURLE_OK ? repl_http_status_may_pass(status_of(transport)) : was_cut_off(code);
 
-		if (!may_pass || retry == transport->server->retries || !back_off(transport, retry))
+		if (!may_pass || retry == transport->peer.retries || !back_off(transport, retry))
 			break;
 	}
 	if (code != CURLE_OK)

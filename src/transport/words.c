@@ -1,0 +1,56 @@
+/*
+ * words.c
+ *	  Checks, encodes and tames text for HTTP.
+ */
+#include "postgres.h"
+
+#include "common/base64.h"
+
+#include "transport/url.h"
+#include "transport/words.h"
+
+#define MAX_EXCERPT 400
+
+bool
+repl_option_is_url(const WrapperOption *option, const char *value)
+{
+	Url url;
+
+	return repl_url_parse(value, &url);
+}
+
+bool
+repl_option_is_token(const WrapperOption *option, const char *value)
+{
+	return repl_http_is_token(value);
+}
+
+bool
+repl_http_is_token(const char *text)
+{
+	for (const unsigned char *at = (const unsigned char *) text; *at != '\0'; at++)
+		if (*at <= ' ' || *at > '~')
+			return false;
+	return text[0] != '\0';
+}
+
+char *
+repl_http_base64(const void *bytes, int length)
+{
+	int room = pg_b64_enc_len(length);
+	char *encoded = palloc0(room + 1);
+
+	pg_b64_encode(bytes, length, encoded, room);
+	return encoded;
+}
+
+char *
+repl_http_excerpt(const char *text)
+{
+	char *excerpt = pnstrdup(text, MAX_EXCERPT);
+
+	for (char *at = excerpt; *at != '\0'; at++)
+		if ((unsigned char) *at < ' ' || IS_HIGHBIT_SET(*at))
+			*at = ' ';
+	return excerpt;
+}
