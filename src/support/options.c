@@ -11,6 +11,7 @@
 #include "support/options.h"
 #include "target/sink.h"
 
+char *repl_duckdb_library;
 int repl_max_flows;
 int repl_target_timeout;
 int repl_window_memory_kb;
@@ -41,6 +42,10 @@ repl_options_define(void)
 	DefineCustomIntVariable("replication.max_flows",
 							"Most flows that can be started, in all databases together.", NULL,
 							&repl_max_flows, 1024, 1, 65536, PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("replication.duckdb_library",
+							   "File of DuckDB's C library, which writes Parquet; empty to search.",
+							   NULL, &repl_duckdb_library, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL,
+							   NULL, NULL);
 	define_size("replication.window_memory",
 				"Memory for changes that a worker holds before it writes or spills them.",
 				&repl_window_memory_kb, 64 * 1024, 64);

@@ -5,6 +5,7 @@
 #ifndef REPL_OPTIONS_H
 #define REPL_OPTIONS_H
 
+extern char *repl_duckdb_library;
 extern int repl_max_flows;
 extern int repl_window_memory_kb;
 extern int repl_range_size_kb;

@@ -38,9 +38,9 @@ char *
 repl_http_base64(const void *bytes, int length)
 {
 	int room = pg_b64_enc_len(length);
-	char *encoded = palloc0(room + 1);
+	char *encoded = palloc(room + 1);
 
-	pg_b64_encode(bytes, length, encoded, room);
+	encoded[pg_b64_encode(bytes, length, encoded, room)] = '\0';
 	return encoded;
 }
 
