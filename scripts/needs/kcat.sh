@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+require_packages kcat
