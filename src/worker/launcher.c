@@ -47,6 +47,9 @@ repl_launcher_register(void)
 {
 	BackgroundWorker worker = repl_process_describe("repl_launcher_main", "replication launcher");
 
+	/* pg_upgrade must be alone with the databases. */
+	if (IsBinaryUpgrade)
+		return;
 	worker.bgw_restart_time = 1;
 	RegisterBackgroundWorker(&worker);
 }
