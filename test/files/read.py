@@ -1,8 +1,9 @@
 """Reads all files below a folder with pyarrow, and fails on a data file that is not whole.
 
-Usage: read.py SETTINGS, a JSON object as Replication::Test::Lake makes it.  For each file, this
-prints "F", its path and its facts; then for each record "R" and the record as JSON.  Tabs come
-between.  Values that JSON has no exact form for are strings in PostgreSQL's notation.
+Each line of input is a request: a JSON object as Replication::Test::Lake makes it.  For each file,
+the answer has "F", its path and its facts; then for each record "R" and the record as JSON.  It
+ends with "E", and any error.  Tabs come between.  Values that JSON has no exact form for are
+strings in PostgreSQL's notation.
 """
 
 import datetime
@@ -87,7 +88,7 @@ def read_csv(content, settings):
 
 def parse(text):
     """Python would also take NaN, which is no JSON."""
-    return json.loads(text, parse_constant=sys.exit)
+    return json.loads(text, parse_constant=int)
 
 
 def read_jsonl(content, settings):
@@ -106,7 +107,7 @@ def read_json(content, settings):
 READERS = {"parquet": read_parquet, "csv": read_csv, "json": read_json, "jsonl": read_jsonl}
 
 
-def main(settings):
+def answer(settings):
     files = file_system(settings)
     root = settings["root"]
     if settings.get("create"):
@@ -122,4 +123,9 @@ def main(settings):
         sys.stdout.writelines(f"R\t{record}\n" for record in records)
 
 
-main(json.loads(sys.argv[1]))
+for request in sys.stdin:
+    try:
+        answer(json.loads(request))
+        print("E", flush=True)
+    except Exception as error:
+        print("E", repr(error), sep="\t", flush=True)

@@ -10,6 +10,7 @@ use v5.36;
 use Carp;
 use Digest::SHA qw(hmac_sha256_base64);
 use HTTP::Tiny;
+use IPC::Open2 qw(open2);
 use IPC::Run ();
 use JSON::PP;
 use MIME::Base64 qw(decode_base64 encode_base64);
@@ -137,17 +138,33 @@ sub flow ($self, $source, $target, %options)
 	return $flow;
 }
 
+# One reader serves the whole test, and ends when its input does.
+sub _ask_reader ($request)
+{
+	state($answers, $requests);
+	if (!$requests)
+	{
+		# Amazon's library would otherwise ask the network which machine this is.
+		local @ENV{qw(AWS_EC2_METADATA_DISABLED PYTHONUTF8)} = qw(true 1);
+		open2($answers, $requests, _program('PYARROW'), 'test/files/read.py');
+	}
+	print {$requests} $JSON->encode($request), "\n";
+	my @lines;
+	while (defined(my $line = readline $answers))
+	{
+		chomp $line;
+		return @lines if $line eq 'E';
+		croak "could not read $request->{url}: $line" if $line =~ s/^E\t//;
+		push @lines, $line;
+	}
+	croak 'the reader has ended';
+}
+
 # A list of hashes with each file's path, its records as JSON texts, and facts about Parquet.
 sub files ($self, %settings)
 {
-	my ($output, $messages, @files);
-	my $settings = $JSON->encode({ $self->{options}->%*, $self->{reader}->%*, %settings });
-
-	# Amazon's library would otherwise ask the network which machine this is.
-	local @ENV{qw(AWS_EC2_METADATA_DISABLED PYTHONUTF8)} = qw(true 1);
-	IPC::Run::run([ _program('PYARROW'), 'test/files/read.py', $settings ], '<', \undef, '>', \$output, '2>', \$messages)
-	  or croak "could not read @{[ $self->option('url') ]}:\n$messages";
-	for my $line (split /\n/, $output)
+	my @files;
+	for my $line (_ask_reader({ $self->{options}->%*, $self->{reader}->%*, %settings }))
 	{
 		my ($kind, $text, $facts) = split /\t/, $line;
 		if ($kind eq 'F') { push @files, { $JSON->decode($facts)->%*, path => $text, records => [] } }

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+require_extension wal2json wal2json
