@@ -9,6 +9,7 @@
 #include "utils/guc.h"
 
 #include "api/api.h"
+#include "derive/streams/streams.h"
 #include "source/source.h"
 #include "support/options.h"
 #include "worker/launcher.h"
@@ -31,4 +32,5 @@ _PG_init(void)
 	repl_shared_init();
 	repl_launcher_register();
 	repl_guard_init();
+	repl_streams_init();
 }

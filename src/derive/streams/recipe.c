@@ -1,0 +1,239 @@
+/*
+ * recipe.c
+ *	  What windows and patterns have in common: their definition, their owner, and pieces of SQL.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/sysattr.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parsetree.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
+
+#include "derive/streams/recipe.h"
+
+EventTime
+repl_event_time(Oid stream)
+{
+	Oid constraint;
+	Bitmapset *columns = get_relation_constraint_attnos(stream, TIME_CONSTRAINT, true, &constraint);
+	EventTime time = {InvalidAttrNumber, InvalidOid};
+	int member;
+
+	if (bms_get_singleton_member(columns, &member))
+	{
+		time.column = (AttrNumber) (member + FirstLowInvalidHeapAttributeNumber);
+		time.type = getBaseType(get_atttype(stream, time.column));
+	}
+	if (time.type != TIMESTAMPTZOID && time.type != TIMESTAMPOID)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("stream \"%s\" has lost its event time", get_rel_name(stream)),
+				errdetail("The column, or its constraint \"%s\", was altered or dropped.",
+						  TIME_CONSTRAINT),
+				errhint("Undo that, or call drop_stream and create the stream again."));
+	return time;
+}
+
+Oid
+repl_relation_owner(Oid relation)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+
+	if (tuple == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relation));
+
+	Oid owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
+
+	ReleaseSysCache(tuple);
+	return owner;
+}
+
+char *
+repl_relation_text(Oid relation)
+{
+	Relation open = relation_open(relation, AccessShareLock);
+	char *text = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(open)),
+											RelationGetRelationName(open));
+
+	relation_close(open, NoLock);
+	return text;
+}
+
+/*
+ * Definitions
+ */
+
+Query *
+repl_definition_read(Oid view)
+{
+	Relation relation = relation_open(view, AccessShareLock);
+	Query *query = copyObject(get_view_query(relation));
+
+	relation_close(relation, NoLock);
+	AcquireRewriteLocks(query, true, false);
+	return query;
+}
+
+List *
+repl_definition_tables(const Query *query)
+{
+	List *indexes = NIL;
+
+	for (int i = 1; i <= list_length(query->rtable); i++)
+	{
+		const RangeTblEntry *entry = rt_fetch(i, query->rtable);
+
+		if (entry->rtekind == RTE_RELATION && entry->inFromCl)
+			indexes = lappend_int(indexes, i);
+	}
+	return indexes;
+}
+
+/* The deparser prints the entry of a WITH query as its bare name, whatever that stands for. */
+RangeTblEntry *
+repl_named_entry(const char *name, const char *alias, List *columns)
+{
+	RangeTblEntry *entry = makeNode(RangeTblEntry);
+
+	entry->rtekind = RTE_CTE;
+	entry->ctename = pstrdup(name);
+	entry->alias = makeAlias(alias, NIL);
+	entry->eref = makeAlias(alias, columns);
+	entry->inFromCl = true;
+	return entry;
+}
+
+char *
+repl_definition_over_events(Query *query, int stream_index)
+{
+	RangeTblEntry *entry = rt_fetch(stream_index, query->rtable);
+	Relation stream = relation_open(entry->relid, AccessShareLock);
+	List *columns = NIL;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(stream); i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(stream), i);
+
+		columns = lappend(
+			columns, makeString(pstrdup(column->attisdropped ? "" : NameStr(column->attname))));
+	}
+	relation_close(stream, NoLock);
+	*entry = *repl_named_entry(EVENTS_NAME, entry->eref->aliasname, columns);
+	return pg_get_querydef(query, false);
+}
+
+/*
+ * Recipes
+ */
+
+RoleScope
+repl_output_enter(const StreamItem *output)
+{
+	RoleScope scope = repl_role_enter(repl_relation_owner(output->definition));
+
+	repl_settings_pin(false);
+	repl_setting_override("search_path", psprintf("%s, pg_temp", output->search_path));
+	return scope;
+}
+
+/* With no schema in the path, the deparser gives each name its own. */
+Recipe *
+repl_recipe_make(StreamItem *output, Oid stream)
+{
+	Recipe *recipe = palloc0(sizeof(Recipe));
+	RoleScope scope = repl_role_enter(GetUserId());
+
+	repl_setting_override("search_path", "pg_catalog, pg_temp");
+	recipe->output = output;
+	recipe->stream = stream;
+	recipe->time = repl_event_time(stream);
+	recipe->methods = repl_item_is_pattern(output) ? &repl_pattern_methods : &repl_window_methods;
+	recipe->state = OidIsValid(output->state) ? repl_relation_text(output->state) : NULL;
+	recipe->methods->prepare(recipe, repl_definition_read(output->definition));
+	repl_role_leave(scope);
+	return recipe;
+}
+
+TimestampTz
+repl_time_shift(TimestampTz time, int64 microseconds)
+{
+	return TIMESTAMP_NOT_FINITE(time) ? time : time + microseconds;
+}
+
+/* An event is late once a window that it falls into, or that it would open, has closed. */
+TimestampTz
+repl_output_cutoff(const StreamItem *output, TimestampTz clock)
+{
+	TimestampTz closed = repl_time_shift(clock, -output->lateness);
+
+	return output->slide > 0 ? repl_window_last_end(output, closed)
+							 : repl_time_shift(closed, -output->span);
+}
+
+/*
+ * Pieces of SQL
+ */
+
+char *
+repl_sql_numbered(const char *stem, int count)
+{
+	StringInfoData list;
+
+	initStringInfo(&list);
+	for (int i = 1; i <= count; i++)
+		appendStringInfo(&list, ", %s%d", stem, i);
+	return list.data;
+}
+
+char *
+repl_sql_duration(int64 microseconds)
+{
+	return psprintf("interval '" INT64_FORMAT " microseconds'", microseconds);
+}
+
+/* The time zone is pinned to UTC, so both types read the text alike. */
+char *
+repl_sql_time(const Recipe *recipe, TimestampTz time)
+{
+	return psprintf("%s '%s'", recipe->time.type == TIMESTAMPOID ? "timestamp" : "timestamptz",
+					timestamptz_to_str(time));
+}
+
+/* Keys are indexed by their hash, since they may be null, and of any length. */
+char *
+repl_sql_hash(const char *keys)
+{
+	return psprintf("pg_catalog.hash_record_extended(ROW(%s), 0)", keys + strlen(", "));
+}
+
+/* record_eq() takes nulls for equal, and each type's own idea of equality. */
+char *
+repl_sql_same_keys(const char *keys, const char *others)
+{
+	if (keys[0] == '\0')
+		return "true";
+	return psprintf("%s = %s AND pg_catalog.record_eq(ROW(%s), ROW(%s))", repl_sql_hash(keys),
+					repl_sql_hash(others), keys + strlen(", "), others + strlen(", "));
+}
+
+/* OFFSET makes it one index scan for each outer row, whatever the statistics say. */
+char *
+repl_sql_lookup(const Recipe *recipe, const char *outer, const char *condition)
+{
+	return psprintf("LATERAL (SELECT s.ctid AS id, s.* FROM %s s WHERE NOT s.fresh AND %s AND %s"
+					" OFFSET 0)",
+					recipe->state,
+					repl_sql_same_keys(repl_sql_numbered("s.k", recipe->nkeys),
+									   repl_sql_numbered(psprintf("%s.k", outer), recipe->nkeys)),
+					condition);
+}

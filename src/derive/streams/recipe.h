@@ -1,0 +1,178 @@
+/*
+ * recipe.h
+ *	  What the files of this folder share.
+ *
+ *	  define, remove			create and drop the tables and views
+ *	  intake, discard			take events in
+ *	  upkeep					decides when rounds are run, and what may be forgotten
+ *	  window, pattern			write the SQL of an output; breakdown takes a window's query apart
+ *	  recipe, round, results	are what those two have in common
+ *
+ * An output's query is kept as a view, so that PostgreSQL follows renames, guards what it depends
+ * on, and dumps it.  All of our SQL is derived from that view, and runs as its owner.
+ *
+ * A state table has the columns fresh, first_at, last_at, the keys k1..., and the values v1....
+ */
+#ifndef REPL_RECIPE_H
+#define REPL_RECIPE_H
+
+#include "nodes/parsenodes.h"
+#include "utils/rel.h"
+
+#include "derive/streams/streams.h"
+#include "support/support.h"
+
+/* The names under which users' queries, as we rewrite them, find our rows. */
+#define EVENTS_NAME "replication_events"
+#define MEMBERS_NAME "replication_members"
+
+#define INTAKE_TRIGGER "replication_stream"
+/* The check constraint that marks the column of event times. */
+#define TIME_CONSTRAINT "replication_event_time"
+
+typedef struct EventTime
+{
+	AttrNumber column;
+	Oid type; /* timestamp or timestamptz */
+} EventTime;
+
+/* A window's query, in the steps that it is computed in. */
+typedef struct Breakdown
+{
+	int nvalues;   /* in the state */
+	int nfinished; /* in MEMBERS_NAME */
+	char *inputs;  /* for FROM: the columns at, k1... and v1... of each event in EVENTS_NAME */
+	/* These three are NULL if the aggregates cannot be merged, and the values are their inputs. */
+	char *partial; /* aggregates that make the values from the inputs */
+	char *combine; /* aggregates that make one row of values from several */
+	char *finish;  /* the query's own aggregates, from the values */
+	char *results; /* a query over MEMBERS_NAME: window_start, window_end, keys and the former */
+} Breakdown;
+
+typedef struct Recipe
+{
+	StreamItem *output;
+	Oid stream;
+	EventTime time;
+	const struct OutputMethods *methods;
+	const char *state; /* quoted and qualified, once it exists */
+
+	int nkeys;
+	/* Of the results, counted from 0: */
+	int ncolumns;
+	List *key_columns;
+	int time_column;
+	int order_column; /* tells rows of the same key and time apart */
+
+	Breakdown breakdown; /* of a window */
+	char *events;		 /* of a pattern: its definition, over EVENTS_NAME */
+} Recipe;
+
+typedef struct Round
+{
+	Recipe *recipe;
+	TimestampTz horizon; /* no event is expected any more before this time */
+	List *stores;		 /* of Tuplestorestate */
+} Round;
+
+typedef struct OutputMethods
+{
+	/* Checks the definition, and fills in the rest of the recipe. */
+	void (*prepare)(Recipe *recipe, Query *definition);
+	/* A query for the state rows of the events in EVENTS_NAME whose time is "cutoff" or later. */
+	char *(*intake)(const Recipe *recipe, const char *cutoff);
+	/* Takes fresh rows and writes results.  Returns the horizon that brings more, or DT_NOEND. */
+	TimestampTz (*settle)(Round *round);
+	/* Removes the state that no event from "cutoff" on has to do with. */
+	void (*prune)(Round *round, TimestampTz cutoff);
+} OutputMethods;
+
+extern const OutputMethods repl_window_methods;
+extern const OutputMethods repl_pattern_methods;
+
+/* recipe.c */
+
+extern EventTime repl_event_time(Oid stream);
+extern char *repl_relation_text(Oid relation);
+/* A copy of a view's query. */
+extern Query *repl_definition_read(Oid view);
+/* The range table indexes of the tables that the query's own FROM names. */
+extern List *repl_definition_tables(const Query *query);
+/* Prints the query, with EVENTS_NAME in place of that entry of its range table. */
+extern char *repl_definition_over_events(Query *query, int stream_index);
+extern RangeTblEntry *repl_named_entry(const char *name, const char *alias, List *columns);
+
+/* Acts as the output's owner, until repl_role_leave(). */
+extern RoleScope repl_output_enter(const StreamItem *output);
+/* Between those two. */
+extern Recipe *repl_recipe_make(StreamItem *output, Oid stream);
+
+/* The earliest event time that is not late for the output, when its stream's clock is "clock". */
+extern TimestampTz repl_output_cutoff(const StreamItem *output, TimestampTz clock);
+/* Leaves the infinities as they are. */
+extern TimestampTz repl_time_shift(TimestampTz time, int64 microseconds);
+
+/* Pieces of SQL.  A list has a comma before each member, since it may be empty. */
+
+extern char *repl_sql_numbered(const char *stem, int count);
+extern char *repl_sql_duration(int64 microseconds);
+extern char *repl_sql_time(const Recipe *recipe, TimestampTz time);
+/* Like the next, it takes lists of keys. */
+extern char *repl_sql_hash(const char *keys);
+extern char *repl_sql_same_keys(const char *keys, const char *others);
+/* For FROM: the settled rows "s" that have the keys of "outer", each with its ctid as "id". */
+extern char *repl_sql_lookup(const Recipe *recipe, const char *outer, const char *condition);
+
+/* breakdown.c */
+
+extern void repl_window_break_down(Recipe *recipe, Query *query);
+
+/* window.c */
+
+/* The end of the last tumbling or hopping window that ends by "time". */
+extern TimestampTz repl_window_last_end(const StreamItem *window, TimestampTz time);
+
+/* round.c: the statements of a round all see the same commits, and each other's changes. */
+
+extern Round *repl_round_begin(Recipe *recipe, TimestampTz horizon);
+extern void repl_round_end(Round *round);
+/* Returns the number of rows. */
+extern uint64 repl_round_run(const char *sql);
+/* Keeps a query's rows under a name that later statements can read.  Returns their number. */
+extern uint64 repl_round_keep(Round *round, const char *name, const char *sql);
+/* The first column of a query's rows is left in SPI_tuptable. */
+extern uint64 repl_round_read(const char *sql);
+/* The value of a query for one time, or DT_NOEND for a null. */
+extern TimestampTz repl_round_time(const char *sql);
+
+/* results.c */
+
+#define SCOPE_NAME "replication_scope"
+
+/*
+ * Makes the results equal "query" within the scope: the rows kept as SCOPE_NAME, of which each has
+ * the keys, and the range of times from "since" to "until".
+ */
+extern void repl_results_write(Round *round, const char *query);
+/* The list of the results' key columns, each after "prefix". */
+extern char *repl_results_keys(const Recipe *recipe, const char *prefix);
+
+/* intake.c */
+
+/* Has a statement of any other transaction brought events, that may be yet to commit? */
+extern bool repl_stream_has_writers(Oid stream);
+extern void repl_intake_init(void);
+
+/* upkeep.c */
+
+/* Waits for the stream's round to end, and keeps others from starting. */
+extern void repl_stream_lock(Oid stream);
+/* Under that lock: runs an output's round, or if "item" is "stream", deletes its old events. */
+extern void repl_item_work(const StreamItem *stream, StreamItem *item);
+
+/* define.c */
+
+/* Checks that the caller owns the stream, and keeps it still while its outputs come or go. */
+extern void repl_stream_lock_to_change(Oid stream);
+
+#endif /* REPL_RECIPE_H */

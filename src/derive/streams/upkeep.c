@@ -1,0 +1,320 @@
+/*
+ * upkeep.c
+ *	  Runs the rounds that are due, deletes old events, and decides what state may be forgotten.
+ *
+ * A stream's clock is its newest event time.  While no event moves it, time is taken to pass as it
+ * does on the wall, so that deadlines and retention run out in silence too.  That only brings
+ * results early: it makes no event late, so a backlog after an outage is counted in full.
+ *
+ * State is pruned by the safe clock, which no open writer has gone by an earlier one than.  The
+ * held clock becomes safe when there is no writer, or when all transactions from before have ended.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/transam.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "derive/streams/recipe.h"
+#include "worker/chore.h"
+#include "worker/process.h"
+
+#define ROUND_LOCK 2
+/* One table that is locked must not hold up the database's other streams. */
+#define LOCK_TIMEOUT "500ms"
+#define RETRY_MS 2000
+/* Old events are looked for this many times in one retention, but within the next two. */
+#define SWEEPS_PER_RETENTION 10
+#define SHORTEST_SWEEP USECS_PER_SEC
+#define LONGEST_SWEEP USECS_PER_HOUR
+
+typedef struct Step
+{
+	int item;
+	TimestampTz again; /* when to look again for reasons that the catalog does not know */
+} Step;
+
+void
+repl_stream_lock(Oid stream)
+{
+	LockDatabaseObject(RelationRelationId, stream, ROUND_LOCK, ExclusiveLock);
+}
+
+static TimestampTz
+present_time(const StreamItem *stream)
+{
+	return repl_time_shift(stream->clock, Max(GetCurrentTimestamp() - stream->clock_set, 0));
+}
+
+/* When the present will be "time", if nothing arrives. */
+static TimestampTz
+wall_time(const StreamItem *stream, TimestampTz time)
+{
+	if (TIMESTAMP_NOT_FINITE(stream->clock))
+		return DT_NOEND;
+	return repl_time_shift(time, stream->clock_set - stream->clock);
+}
+
+/*
+ * Rounds
+ */
+
+/* A restore creates indexes once it has filled their tables. */
+static void
+require_restored(const StreamItem *output, Oid table)
+{
+	Relation relation = relation_open(table, RowExclusiveLock);
+
+	if (RelationGetIndexList(relation) == NIL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table \"%s\" has no index", RelationGetRelationName(relation)),
+				errhint("Let the restore finish, or else drop the %s and create it again.",
+						repl_item_noun(output)));
+	relation_close(relation, NoLock);
+}
+
+static void
+prune_state(Round *round, const StreamItem *stream)
+{
+	StreamItem *output = round->recipe->output;
+	TimestampTz cutoff = repl_output_cutoff(output, stream->safe_clock);
+	int64 step = output->slide > 0 ? 0 : output->span / 4;
+
+	if (cutoff <= repl_time_shift(output->pruned_until, step))
+		return;
+	round->recipe->methods->prune(round, cutoff);
+	output->pruned_until = cutoff;
+}
+
+static void
+run_round(const StreamItem *stream, StreamItem *output)
+{
+	require_restored(output, output->relation);
+	require_restored(output, output->state);
+
+	RoleScope scope = repl_output_enter(output);
+	Recipe *recipe = repl_recipe_make(output, stream->relation);
+	Round *round =
+		repl_round_begin(recipe, repl_time_shift(present_time(stream), -output->lateness));
+	TimestampTz next = recipe->methods->settle(round);
+
+	prune_state(round, stream);
+	repl_round_end(round);
+	repl_role_leave(scope);
+	output->due = wall_time(stream, repl_time_shift(next, output->lateness));
+}
+
+/* The column has no index of ours, which would slow every writer down. */
+static void
+sweep_events(StreamItem *stream)
+{
+	stream->due = DT_NOEND;
+	if (stream->retention <= 0 || TIMESTAMP_NOT_FINITE(stream->clock))
+		return;
+
+	TimestampTz until = present_time(stream) - stream->retention;
+	const char *table = repl_relation_text(stream->relation);
+	Recipe recipe = {.time = repl_event_time(stream->relation)};
+	const char *column = quote_identifier(get_attname(stream->relation, recipe.time.column, false));
+	RoleScope scope = repl_role_enter(repl_relation_owner(stream->relation));
+
+	repl_settings_pin(false);
+
+	Round *round = repl_round_begin(&recipe, until);
+
+	repl_round_run(psprintf("DELETE FROM ONLY %s WHERE %s < %s", table, column,
+							repl_sql_time(&recipe, until)));
+	if (repl_round_read(psprintf("SELECT FROM ONLY %s LIMIT 1", table)) > 0)
+		stream->due = GetCurrentTimestamp();
+	repl_round_end(round);
+	repl_role_leave(scope);
+	stream->pruned_until = Max(stream->pruned_until, until);
+}
+
+/* An output rests for as long as it has worked, so that it cannot keep a processor to itself. */
+void
+repl_item_work(const StreamItem *stream, StreamItem *item)
+{
+	TimestampTz began = GetCurrentTimestamp();
+	int64 rest = Max(Min(item->retention / SWEEPS_PER_RETENTION, LONGEST_SWEEP), SHORTEST_SWEEP);
+
+	if (item->kind == ITEM_STREAM)
+		sweep_events(item);
+	else
+		run_round(stream, item);
+
+	TimestampTz ended = GetCurrentTimestamp();
+
+	repl_item_store_progress(item, ended + Max(ended - began, item == stream ? rest : 0));
+}
+
+void
+repl_stream_flush(const StreamItem *named, TimestampTz until)
+{
+	repl_stream_lock(named->relation);
+	if (repl_item_read(named->id) == NULL)
+		return;
+	repl_arrival_insert(named->id, &(Arrival){.clock = until});
+	repl_arrivals_fold(named->id);
+
+	StreamItem *stream = repl_item_read(named->id);
+	List *outputs = repl_items_of_stream(stream->id);
+
+	foreach_item (StreamItem, output, outputs)
+		repl_item_work(stream, output);
+	repl_item_work(stream, stream);
+}
+
+/*
+ * The chore
+ */
+
+static bool
+have_earlier_ended(uint64 fence)
+{
+	uint64 next = U64FromFullTransactionId(ReadNextFullTransactionId());
+	uint32 running = (uint32) next - GetLatestSnapshot()->xmin;
+
+	/* A fence in the future is from the cluster that a dump was taken in. */
+	return fence > next || next - running >= fence;
+}
+
+static void
+move_clocks(StreamItem *stream)
+{
+	StreamItem before = *stream;
+
+	if (!repl_stream_has_writers(stream->relation))
+		stream->safe_clock = stream->held_clock;
+	else if (have_earlier_ended(stream->fence_xid))
+	{
+		stream->safe_clock = Max(stream->safe_clock, stream->fence_clock);
+		stream->fence_clock = stream->held_clock;
+		stream->fence_xid = U64FromFullTransactionId(ReadNextFullTransactionId());
+	}
+	if (stream->held_clock < stream->clock && !repl_stream_is_loading(stream->relation))
+		stream->held_clock = stream->clock;
+	if (stream->safe_clock != before.safe_clock || stream->held_clock != before.held_clock ||
+		stream->fence_clock != before.fence_clock)
+		repl_stream_store_clocks(stream);
+	if (stream->safe_clock != before.safe_clock)
+		repl_stream_wake_outputs(stream->id);
+}
+
+/* Returns the item's stream, locked; or NULL if one of the two is gone. */
+static StreamItem *
+begin_step(const Step *step)
+{
+	repl_transaction_begin();
+
+	const StreamItem *item = repl_item_read(step->item);
+	const StreamItem *stream = item == NULL ? NULL : repl_item_read(item->stream_id);
+
+	if (stream == NULL)
+		return NULL;
+	set_config_option("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE, GUC_ACTION_LOCAL,
+					  true, 0, false);
+	repl_stream_lock(stream->relation);
+	return repl_item_read(stream->id);
+}
+
+/* Nothing wakes us when a prepared transaction commits, so we look again while there are writers.
+ */
+static void
+gather(void *arg)
+{
+	Step *step = arg;
+	StreamItem *stream = begin_step(step);
+
+	if (stream != NULL)
+	{
+		bool had_writers = repl_stream_has_writers(stream->relation);
+
+		if (repl_arrivals_fold(stream->id))
+			stream = repl_item_read(stream->id);
+		move_clocks(stream);
+		if (had_writers || stream->safe_clock < stream->held_clock)
+			step->again = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
+	}
+	repl_transaction_commit();
+}
+
+static void
+do_due_work(void *arg)
+{
+	const Step *step = arg;
+	StreamItem *stream = begin_step(step);
+	StreamItem *item =
+		stream == NULL || stream->id == step->item ? stream : repl_item_read(step->item);
+
+	if (item != NULL)
+		repl_item_work(stream, item);
+	repl_transaction_commit();
+}
+
+static void
+report_fault(Step *step, const Fault *fault)
+{
+	step->again = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
+	if (repl_error_is_passing(fault->sqlerrcode) && fault->sqlerrcode != ERRCODE_DISK_FULL)
+		return;
+	repl_transaction_begin();
+	repl_item_store_error(
+		step->item, psprintf("%s%s%s", fault->text, fault->remedy[0] ? ". " : "", fault->remedy),
+		step->again);
+	repl_transaction_commit();
+}
+
+static TimestampTz
+take_steps(void (*work)(void *arg), bool streams)
+{
+	MemoryContext context = repl_context_create(TopMemoryContext, "replication streams");
+	TimestampTz again = DT_NOEND;
+
+	repl_transaction_begin();
+	MemoryContextSwitchTo(context);
+
+	List *items = repl_items_due(streams);
+
+	repl_transaction_commit();
+	for (int i = 0; i < list_length(items); i++)
+	{
+		Step step = {list_nth_int(items, i), DT_NOEND};
+		Fault fault;
+
+		if (!repl_process_try(work, &step, &fault))
+			report_fault(&step, &fault);
+		again = Min(again, step.again);
+	}
+	MemoryContextSwitchTo(TopMemoryContext);
+	MemoryContextDelete(context);
+	return again;
+}
+
+static TimestampTz
+keep_up(void)
+{
+	TimestampTz gathering = take_steps(gather, true);
+	TimestampTz working = take_steps(do_due_work, false);
+
+	repl_transaction_begin();
+
+	TimestampTz due = repl_items_next_due();
+
+	repl_transaction_commit();
+	return Min(due, Min(gathering, working));
+}
+
+void
+repl_streams_init(void)
+{
+	repl_intake_init();
+	repl_chore_register("streams", keep_up);
+}

@@ -1,0 +1,310 @@
+/*
+ * window.c
+ *	  The SQL of tumbling, hopping and session windows.
+ *
+ * Time is cut into panes, of which no window takes only a part: for sessions they are as long as
+ * the gap.  A statement leaves one state row for each pane and key, and a round merges it with the
+ * pane's or session's earlier one.  Where aggregates cannot be merged, each event keeps its row.
+ */
+#include "postgres.h"
+
+#include "derive/streams/recipe.h"
+
+/* Windows are counted from a Monday, 2000-01-03, so that weeks start when they should. */
+#define ORIGIN (2 * USECS_PER_DAY)
+
+TimestampTz
+repl_window_last_end(const StreamItem *window, TimestampTz time)
+{
+	if (TIMESTAMP_NOT_FINITE(time))
+		return time;
+
+	int64 past = (time - window->span - ORIGIN) % window->slide;
+
+	return time - (past < 0 ? past + window->slide : past);
+}
+
+/* The start of the first window that ends after "time". */
+static TimestampTz
+first_open_start(const StreamItem *window, TimestampTz time)
+{
+	return repl_time_shift(repl_window_last_end(window, time), window->slide - window->span);
+}
+
+static bool
+has_sessions(const Recipe *recipe)
+{
+	return recipe->output->kind == ITEM_SESSION;
+}
+
+static bool
+merges(const Recipe *recipe)
+{
+	return recipe->breakdown.partial != NULL;
+}
+
+static char *
+keys(const Recipe *recipe)
+{
+	return repl_sql_numbered("k", recipe->nkeys);
+}
+
+static char *
+values(const Recipe *recipe)
+{
+	return repl_sql_numbered("v", recipe->breakdown.nvalues);
+}
+
+static char *
+span(const Recipe *recipe)
+{
+	return repl_sql_duration(recipe->output->span);
+}
+
+static char *
+bin(const Recipe *recipe, int64 width, const char *time)
+{
+	return psprintf("date_bin(%s, %s, %s)", repl_sql_duration(width), time,
+					repl_sql_time(recipe, ORIGIN));
+}
+
+static int64
+pane_width(const StreamItem *window)
+{
+	int64 width = window->span;
+
+	for (int64 rest = window->slide; rest != 0;)
+	{
+		int64 remainder = width % rest;
+
+		width = rest;
+		rest = remainder;
+	}
+	return width;
+}
+
+static char *
+intake(const Recipe *recipe, const char *cutoff)
+{
+	const Breakdown *breakdown = &recipe->breakdown;
+	const char *pane = bin(recipe, pane_width(recipe->output), "at");
+	const char *first = !has_sessions(recipe) ? pane : merges(recipe) ? "min(at)" : "at";
+	const char *last = !has_sessions(recipe) ? pane : merges(recipe) ? "max(at)" : "at";
+
+	return psprintf("SELECT * FROM (SELECT true, %s, %s%s%s FROM %s WHERE at >= %s %s)"
+					" s (fresh, first_at, last_at%s%s)",
+					first, last, keys(recipe), merges(recipe) ? breakdown->partial : values(recipe),
+					breakdown->inputs, cutoff,
+					merges(recipe) ? psprintf("GROUP BY %s%s", pane, keys(recipe)) : "",
+					keys(recipe), values(recipe));
+}
+
+/* Adds window_start and window_end to a query for all the state rows of some keys. */
+static char *
+in_sessions(const Recipe *recipe, const char *rows)
+{
+	const char *by_key = psprintf("PARTITION BY true%s", keys(recipe));
+
+	return psprintf(
+		"SELECT *, min(first_at) OVER w AS window_start, max(last_at) OVER w + %1$s AS window_end"
+		" FROM (SELECT *, count(*) FILTER (WHERE opens) OVER (%2$s ORDER BY first_at) AS session"
+		" FROM (SELECT *, first_at > max(last_at) OVER (%2$s ORDER BY first_at"
+		" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) + %1$s AS opens FROM (%3$s) r) r) r"
+		" WINDOW w AS (%2$s, session)",
+		span(recipe), by_key, rows);
+}
+
+/* The settled rows with the keys of those that "from" gives. */
+static char *
+rows_by_key(const Recipe *recipe, const char *from)
+{
+	return psprintf("SELECT s.* FROM (SELECT DISTINCT true%s FROM %s) t, %s s", keys(recipe), from,
+					repl_sql_lookup(recipe, "t", "true"));
+}
+
+/*
+ * Taking fresh rows
+ */
+
+/* Rows whose windows have ended since the last round. */
+static char *
+ripe_condition(const Round *round)
+{
+	const Recipe *recipe = round->recipe;
+	const StreamItem *window = recipe->output;
+	TimestampTz since = repl_time_shift(window->emitted_until, -window->span);
+	TimestampTz until = repl_time_shift(round->horizon, -window->span);
+
+	if (!has_sessions(recipe))
+	{
+		since = first_open_start(window, window->emitted_until);
+		until = repl_window_last_end(window, round->horizon);
+	}
+	if (!window->is_final ||
+		(!has_sessions(recipe) && until == repl_window_last_end(window, window->emitted_until)))
+		return "false";
+	return psprintf("NOT fresh AND last_at >= %s AND last_at < %s", repl_sql_time(recipe, since),
+					repl_sql_time(recipe, until));
+}
+
+static bool
+find_touched(Round *round)
+{
+	const Recipe *recipe = round->recipe;
+
+	return repl_round_keep(round, "replication_touched",
+						   psprintf("SELECT %1$s AS first_at%2$s FROM %3$s WHERE fresh"
+									" UNION SELECT %1$s%2$s FROM %3$s WHERE %4$s",
+									has_sessions(recipe) ? "true" : "first_at", keys(recipe),
+									recipe->state, ripe_condition(round))) > 0;
+}
+
+static char *
+merge_statement(const Recipe *recipe)
+{
+	const char *rows = "TABLE earlier UNION ALL TABLE taken";
+
+	return psprintf(
+		"WITH taken AS (DELETE FROM %1$s WHERE fresh RETURNING *),"
+		" earlier AS (DELETE FROM %1$s WHERE ctid = ANY (ARRAY(SELECT s.id"
+		" FROM replication_touched t, %2$s s)) RETURNING *)"
+		" INSERT INTO %1$s SELECT false, min(first_at), max(last_at)%3$s%4$s FROM (%5$s) r"
+		" GROUP BY %6$s%3$s",
+		recipe->state,
+		repl_sql_lookup(recipe, "t", has_sessions(recipe) ? "true" : "s.first_at = t.first_at"),
+		keys(recipe), recipe->breakdown.combine,
+		has_sessions(recipe) ? in_sessions(recipe, rows) : rows,
+		has_sessions(recipe) ? "window_start" : "first_at");
+}
+
+static void
+take_fresh_rows(const Recipe *recipe)
+{
+	repl_round_run(merges(recipe)
+					   ? merge_statement(recipe)
+					   : psprintf("UPDATE %s SET fresh = false WHERE fresh", recipe->state));
+}
+
+/*
+ * Computing results
+ */
+
+static TimestampTz
+latest_end(const Round *round)
+{
+	return round->recipe->output->is_final ? round->horizon : DT_NOEND;
+}
+
+/* The sessions that have been pruned are earlier than all that is left of their key. */
+static char *
+session_scope(const Recipe *recipe)
+{
+	return psprintf("SELECT (SELECT min(first_at) FROM %s s) AS since, %s AS until%s"
+					" FROM replication_touched t",
+					repl_sql_lookup(recipe, "t", "true"), repl_sql_time(recipe, DT_NOEND),
+					keys(recipe));
+}
+
+static char *
+session_members(const Round *round)
+{
+	const Recipe *recipe = round->recipe;
+
+	return psprintf("SELECT * FROM (%s) r WHERE window_end < %s",
+					in_sessions(recipe, rows_by_key(recipe, SCOPE_NAME)),
+					repl_sql_time(recipe, latest_end(round)));
+}
+
+/* A ripe row also belongs to earlier windows, whose other rows may have been pruned. */
+static char *
+fixed_scope(const Round *round)
+{
+	const Recipe *recipe = round->recipe;
+	const StreamItem *window = recipe->output;
+
+	return psprintf("SELECT DISTINCT since, since AS until%s FROM replication_touched,"
+					" generate_series(%s, first_at - %s, %s) since WHERE since BETWEEN %s AND %s",
+					keys(recipe), bin(recipe, window->slide, "first_at"),
+					repl_sql_duration(window->span - 1), repl_sql_duration(-window->slide),
+					repl_sql_time(recipe, first_open_start(window, window->pruned_until)),
+					repl_sql_time(recipe, repl_time_shift(latest_end(round), -window->span)));
+}
+
+static char *
+fixed_members(const Recipe *recipe)
+{
+	return psprintf("SELECT t.since AS window_start, t.since + %s AS window_end, s.*"
+					" FROM " SCOPE_NAME " t, %s s",
+					span(recipe),
+					repl_sql_lookup(recipe, "t",
+									psprintf("s.first_at >= t.since AND s.first_at < t.since + %s",
+											 span(recipe))));
+}
+
+static char *
+results_query(const Round *round)
+{
+	const Recipe *recipe = round->recipe;
+	const Breakdown *breakdown = &recipe->breakdown;
+	const char *group = psprintf("window_start, window_end%s", keys(recipe));
+
+	return psprintf("WITH " MEMBERS_NAME " (%s%s) AS (SELECT %s%s FROM (%s) r %s)"
+					" SELECT * FROM (%s) q",
+					group, repl_sql_numbered("v", breakdown->nfinished), group,
+					merges(recipe) ? breakdown->finish : values(recipe),
+					has_sessions(recipe) ? session_members(round) : fixed_members(recipe),
+					merges(recipe) ? psprintf("GROUP BY %s", group) : "", breakdown->results);
+}
+
+static TimestampTz
+next_ripening(const Round *round)
+{
+	const Recipe *recipe = round->recipe;
+	const StreamItem *window = recipe->output;
+	TimestampTz since = has_sessions(recipe) ? repl_time_shift(round->horizon, -window->span)
+											 : first_open_start(window, round->horizon);
+	TimestampTz next =
+		repl_round_time(psprintf("SELECT min(last_at) FROM %s WHERE NOT fresh AND last_at >= %s",
+								 recipe->state, repl_sql_time(recipe, since)));
+
+	if (has_sessions(recipe))
+		return repl_time_shift(next, window->span + 1);
+	return repl_time_shift(repl_window_last_end(window, Max(next, round->horizon)), window->slide);
+}
+
+static TimestampTz
+settle(Round *round)
+{
+	const Recipe *recipe = round->recipe;
+	StreamItem *window = recipe->output;
+
+	round->horizon = Max(round->horizon, window->emitted_until);
+	if (find_touched(round))
+	{
+		take_fresh_rows(recipe);
+		repl_round_keep(round, SCOPE_NAME,
+						has_sessions(recipe) ? session_scope(recipe) : fixed_scope(round));
+		repl_results_write(round, results_query(round));
+	}
+	window->emitted_until = round->horizon;
+	return window->is_final ? next_ripening(round) : DT_NOEND;
+}
+
+static void
+prune(Round *round, TimestampTz cutoff)
+{
+	const Recipe *recipe = round->recipe;
+	const StreamItem *window = recipe->output;
+	TimestampTz until = has_sessions(recipe) ? repl_time_shift(cutoff, -window->span)
+											 : first_open_start(window, cutoff);
+	const char *old = psprintf("%s WHERE NOT fresh AND last_at < %s", recipe->state,
+							   repl_sql_time(recipe, until));
+
+	if (has_sessions(recipe) && !merges(recipe))
+		old = psprintf("%s WHERE ctid = ANY (ARRAY(SELECT id FROM (%s) r WHERE window_end < %s))",
+					   recipe->state, in_sessions(recipe, rows_by_key(recipe, old)),
+					   repl_sql_time(recipe, cutoff));
+	repl_round_run(psprintf("DELETE FROM %s", old));
+}
+
+const OutputMethods repl_window_methods = {repl_window_break_down, intake, settle, prune};
