@@ -14,6 +14,7 @@ CREATE TABLE replication.outlets (
     shipped       bigint NOT NULL DEFAULT 0,  -- the number of the last parcel
     layout        text NOT NULL,              -- of that parcel
     latest_layout text NOT NULL,
+    description   text NOT NULL,
     names         text[] NOT NULL             -- of all columns that it ever had
 ) WITH (fillfactor = 30, toast_tuple_target = 512);
 CREATE INDEX ON replication.outlets (flow_id);

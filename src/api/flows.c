@@ -175,7 +175,8 @@ repl_drop_flow(PG_FUNCTION_ARGS)
 
 	/* A stopped flow's worker may still be on its way out, but creates nothing any more. */
 	if (force || flow->is_held || flow->wanted == WANT_CREATED || !repl_role_exists(flow->owner) ||
-		(flow->wanted == WANT_STOPPED && flow->capture_name == NULL))
+		(flow->wanted == WANT_STOPPED && flow->capture_name == NULL &&
+		 flow->target_kind != TARGET_REMOTE_TABLES))
 		forget_flow(flow);
 	else
 		repl_flow_want(flow->id, WANT_DROPPED);

@@ -154,11 +154,10 @@ repl_outbox_delete(int table, const ParcelBounds *bounds)
 }
 
 void
-repl_outbox_discard_records(int table)
+repl_outbox_discard(int table)
 {
-	QUERY("WITH o AS (UPDATE replication.outlets SET shipped = 0 WHERE table_id = $1::int),"
-		  " l AS (UPDATE replication.outbox SET ends_parcel = true"
-		  "  WHERE table_id = $1::int AND records IS NULL)"
-		  " DELETE FROM replication.outbox WHERE table_id = $1::int AND records IS NOT NULL",
+	QUERY("WITH o AS (UPDATE replication.outlets SET shipped = 0, layout = latest_layout"
+		  "  WHERE table_id = $1::int)"
+		  " DELETE FROM replication.outbox WHERE table_id = $1::int",
 		  repl_number(table));
 }

@@ -36,7 +36,6 @@ extern void repl_outlet_store(const Flow *flow, const SinkTable *table, const ch
 extern Contest *repl_outlet_contest(const Flow *flow, int table, const char *location);
 /* Is one of the columns new, under a name that an earlier one has had? */
 extern bool repl_outlet_reuses_name(int table, List *names);
-/* The next parcel then follows no other. */
 extern void repl_outlet_set_state(int table, OutletState state);
 extern void repl_outlet_store_shipped(int table, int64 parcel, const char *layout);
 
@@ -80,8 +79,8 @@ extern bool repl_outbox_next_parcel(int table, int64 after, ParcelBounds *bounds
 /* The parcel's records after the entry *number, which is moved on; NULL at the end. */
 extern bytea *repl_outbox_next_records(int table, const ParcelBounds *bounds, int64 *number);
 extern void repl_outbox_delete(int table, const ParcelBounds *bounds);
-/* Leaves only the layouts. */
-extern void repl_outbox_discard_records(int table);
+/* For a target that is about to be prepared and reconciled.  The next parcel follows no other. */
+extern void repl_outbox_discard(int table);
 
 /* sent_rows.c */
 

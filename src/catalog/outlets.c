@@ -21,9 +21,9 @@ repl_outlet_read(int table)
 {
 	List *rows =
 		QUERY("SELECT o.target_schema, o.target_name,"
-			  " COALESCE(t.source_schema, s.description::json ->> 'schema', o.target_schema),"
-			  " COALESCE(t.source_name, s.description::json ->> 'name', o.target_name),"
-			  " s.created, o.server, s.description, o.state, o.shipped, o.layout, o.latest_layout,"
+			  " COALESCE(t.source_schema, o.description::json ->> 'schema', o.target_schema),"
+			  " COALESCE(t.source_name, o.description::json ->> 'name', o.target_name),"
+			  " s.created, o.server, o.description, o.state, o.shipped, o.layout, o.latest_layout,"
 			  " o.is_bare"
 			  " FROM replication.outlets o JOIN replication.table_states s USING (table_id)"
 			  " LEFT JOIN replication.flow_tables t ON t.id = o.table_id"
@@ -61,15 +61,16 @@ void
 repl_outlet_store(const Flow *flow, const SinkTable *table, const char *location)
 {
 	QUERY("INSERT INTO replication.outlets AS o (table_id, flow_id, server, target_schema,"
-		  " target_name, location, layout, latest_layout, is_bare, names)"
-		  " VALUES ($1::int, $2::int, $3, $4, $5, $6, $7, $7, $8::bool, " NAMES_IN(
+		  " target_name, location, layout, latest_layout, is_bare, description, names)"
+		  " VALUES ($1::int, $2::int, $3, $4, $5, $6, $7, $7, $8::bool, $9, " NAMES_IN(
 			  "$7") ")"
-					" ON CONFLICT (table_id) DO UPDATE SET latest_layout = $7,"
+					" ON CONFLICT (table_id) DO UPDATE SET latest_layout = $7, description = $9,"
 					" layout = CASE o.state WHEN 'new' THEN $7 ELSE o.layout END,"
 					" names = ARRAY(SELECT DISTINCT unnest(o.names || excluded.names))"
-					" WHERE o.latest_layout <> $7",
+					" WHERE o.latest_layout <> $7 OR o.description <> $9",
 		  repl_number(table->id), repl_number(flow->id), flow->target, table->schema, table->name,
-		  location, repl_layout_to_text(table), repl_flag(table->is_bare));
+		  location, repl_layout_to_text(table), repl_flag(table->is_bare),
+		  table->description->document);
 }
 
 Contest *
@@ -107,8 +108,8 @@ repl_outlet_reuses_name(int table, List *names)
 void
 repl_outlet_set_state(int table, OutletState state)
 {
-	QUERY("UPDATE replication.outlets SET state = $2, shipped = 0 WHERE table_id = $1::int",
-		  repl_number(table), state_names[state]);
+	QUERY("UPDATE replication.outlets SET state = $2 WHERE table_id = $1::int", repl_number(table),
+		  state_names[state]);
 }
 
 void
@@ -140,7 +141,8 @@ repl_layout_to_text(const SinkTable *table)
 						 column->typmod, column->comparable ? "true" : "false",
 						 repl_layout_key_position(layout, i));
 	}
-	appendStringInfoString(&text, "]}");
+	appendStringInfo(&text, "], \"key_may_be_null\": %s}",
+					 layout->key_may_be_null ? "true" : "false");
 	return text.data;
 }
 
@@ -150,7 +152,7 @@ repl_layout_from_text(const char *text, const char *relative_to)
 	List *rows =
 		QUERY("SELECT c ->> 0,"
 			  " CASE WHEN (SELECT $1::json ->> 'table' = $2::json ->> 'table') THEN c ->> 1 END,"
-			  " c ->> 2, c ->> 3, c ->> 4, c ->> 5"
+			  " c ->> 2, c ->> 3, c ->> 4, c ->> 5, (SELECT $1::json ->> 'key_may_be_null')"
 			  " FROM jsonb_array_elements($1::jsonb -> 'columns') c",
 			  text, relative_to);
 	Layout *layout = palloc0(sizeof(Layout));
@@ -171,6 +173,7 @@ repl_layout_from_text(const char *text, const char *relative_to)
 		{
 			layout->keys[key_position] = row_index;
 			layout->nkeys++;
+			layout->key_may_be_null = repl_to_flag(row[6]);
 		}
 	}
 	return layout;

@@ -155,7 +155,8 @@ typedef enum ExistingRows
 {
 	EXISTING_STOP,
 	EXISTING_REPLACE,
-	EXISTING_KEEP
+	EXISTING_KEEP,
+	EXISTING_TRUST /* they equal the source's when the table is first captured */
 } ExistingRows;
 
 typedef struct TableProgress

@@ -9,7 +9,7 @@
 #include "catalog/records.h"
 #include "catalog/query.h"
 
-static const char *const existing_rows_names[] = {"stop", "replace", "keep", NULL};
+static const char *const existing_rows_names[] = {"stop", "replace", "keep", "trust", NULL};
 static const char *const on_delete_names[] = {"follow", "ignore", NULL};
 
 /*

@@ -53,6 +53,14 @@ repl_table_needs_empty_target(const FlowTable *table)
 	return table->on_existing_rows == EXISTING_STOP && table->load_type != LOAD_DELTA_ONLY;
 }
 
+/* Its next sync reads no rows, and only marks where its changes begin. */
+static inline bool
+repl_table_skips_load(const FlowTable *table)
+{
+	return table->load_type == LOAD_DELTA_ONLY || (table->on_existing_rows == EXISTING_TRUST &&
+												   !table->created && !table->progress.loaded);
+}
+
 /* Rows that the source lacks belong on such a target. */
 static inline bool
 repl_table_retains_rows(const FlowTable *table)

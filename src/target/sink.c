@@ -8,12 +8,13 @@
 #include "utils/builtins.h"
 
 #include "support/support.h"
+#include "target/postgres/pg_sink.h"
 #include "target/sink.h"
 
 typedef struct SinkKind
 {
 	const char *wrapper;
-	const char *module; /* NULL if it is part of the core */
+	const char *module;
 	const char *packages;
 } SinkKind;
 
@@ -74,6 +75,8 @@ opener_of(const ForeignServer *server)
 {
 	const SinkKind *kind = kind_of(wrapper_of(server));
 
+	if (repl_sink_target_kind(server->servername) == TARGET_REMOTE_TABLES)
+		return repl_pg_sink_open;
 	if (kind == NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),

@@ -120,7 +120,8 @@ typedef struct SinkMethods
 	void (*complete_load)(Sink *sink, const SinkTable *table);
 
 	/*
-	 * Shipping: any number of parcels, one at a time and each table's in order, then commit().
+	 * Shipping: any number of parcels, one at a time and each table's in order, then commit(), all
+	 * in one local transaction.
 	 * A parcel has no records if it only brings a new layout.
 	 */
 
@@ -145,6 +146,17 @@ typedef struct SinkMethods
 	void (*end_snapshot)(Sink *sink);
 	/* All rows in table->layout; or with "keys", a List of Rows, only those with such a key. */
 	void (*scan)(Sink *sink, const SinkTable *table, List *keys, RowCallback callback, void *arg);
+
+	/*
+	 * A sink with those has these too.
+	 */
+
+	/* Raises ERRCODE_REPL_GAP unless the target has the table's parcel of that number. */
+	void (*confirm)(Sink *sink, const SinkTable *table, int64 parcel);
+	/* Must the table's rows fit those of others at each commit(), as under a foreign key? */
+	bool (*is_bound)(Sink *sink, const SinkTable *table);
+	/* Removes all that the flow keeps on the target beside its tables. */
+	void (*forget)(Sink *sink);
 } SinkMethods;
 
 typedef struct SinkConfig
@@ -155,8 +167,11 @@ typedef struct SinkConfig
 	const char *flow;
 	const char *flow_key; /* 16 random hex digits, that stay the same for the life of the flow */
 	const char *source;	  /* the name of its server */
+	bool has_local_source;
 	/* NULL unless the flow has a quarantine; see repl_sink_reject(). */
 	void (*reject)(const SinkTable *table, const Row *row, ErrorData *error);
+	/* Pushes a frame that makes errors name the table, for work that is put off past its parcel. */
+	void (*blame)(ErrorContextCallback *frame, const SinkTable *table);
 } SinkConfig;
 
 struct Sink

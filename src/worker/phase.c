@@ -90,7 +90,7 @@ repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
 	{
 		repl_queue_clear(table->id);
 		if (table->target_kind == TARGET_REMOTE_TABLES)
-			repl_outbox_discard_records(table->id);
+			repl_outbox_discard(table->id);
 		table->progress.applied_snapshot = NULL;
 	}
 	if (why != NULL && table->progress.loaded && table->progress.phase != PHASE_PENDING)

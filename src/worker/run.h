@@ -41,6 +41,8 @@ typedef struct Run
 	bool may_have_cargo; /* in the outbox */
 	bool holds_cargo;	 /* it had when we last looked, and that was not yet due */
 	TimestampTz next_look;
+	TimestampTz confirmed; /* when remote tables were last asked for their positions */
+	uint64 confirmed_ticket;
 
 	bool needs_review;
 	Mark review_barrier; /* empty unless a review waits for the stream */

@@ -12,6 +12,7 @@
 
 #include "flow/outbound/outbound.h"
 #include "support/support.h"
+#include "worker/remote_tables.h"
 #include "worker/run.h"
 
 /* How often we look at an outbox in which changes gather. */
@@ -105,14 +106,18 @@ void
 repl_ship(Run *run, bool all)
 {
 	TimestampTz now = GetCurrentTimestamp();
+	bool is_remote = run->flow->target_kind == TARGET_REMOTE_TABLES;
 
+	if (is_remote)
+		repl_remote_tables_confirm(run, all);
 	if (run->flow->target == NULL || !run->may_have_cargo ||
 		(!all && run->holds_cargo && now < run->next_look))
 		return;
 
 	bool held = run->holds_cargo;
 
-	run->may_have_cargo = run->holds_cargo = ship(run->flow, 0, all);
+	run->may_have_cargo = run->holds_cargo =
+		(is_remote && !repl_remote_tables_may_ship(run)) || ship(run->flow, 0, all);
 	run->next_look = TimestampTzPlusMilliseconds(now, LOOK_INTERVAL_MS);
 	run->has_news |= held && !run->holds_cargo;
 }
@@ -184,4 +189,6 @@ repl_ship_leftovers(Run *run, bool all)
 							outlet->server, fault.text));
 		repl_transaction_commit();
 	}
+	if (run->flow->wanted == WANT_DROPPED && run->flow->target_kind == TARGET_REMOTE_TABLES)
+		repl_remote_tables_forget(run);
 }

@@ -228,7 +228,7 @@ plan_rows(JobPlan *plan, Route *route, List *ranges, const char *storage)
 static void
 plan_local_table(JobPlan *plan, Route *route, List *ranges, const char *storage)
 {
-	if (route->table->load_type == LOAD_DELTA_ONLY)
+	if (repl_table_skips_load(route->table))
 		repl_tasks_clear(route->table->id);
 	else
 		plan_rows(plan, route, ranges, storage);
@@ -276,7 +276,7 @@ plan_table(JobPlan *plan, Route *route, List *ranges, const char *storage)
 
 	repl_route_blame(&frame, table);
 	progress->snapshot = plan->snapshot.visibility;
-	if (table->load_type == LOAD_DELTA_ONLY && !repl_source_shares_snapshots(route->source))
+	if (repl_table_skips_load(table) && !repl_source_shares_snapshots(route->source))
 		mark_beginning(plan, route);
 	if (route->outlet != NULL)
 		plan_outbound_table(plan, route, ranges);

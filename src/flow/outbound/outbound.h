@@ -65,7 +65,7 @@ typedef enum OutletSync
 	OUTLET_LOAD,	  /* for the first time, in parts */
 	OUTLET_RELOAD,	  /* likewise, but marked as a truncation and inserts */
 	OUTLET_RECONCILE, /* with what the target has */
-	OUTLET_STREAM	  /* it is delta_only */
+	OUTLET_STREAM	  /* it is delta_only, or its rows are trusted */
 } OutletSync;
 
 extern OutletSync repl_outlet_plan_sync(Route *route);

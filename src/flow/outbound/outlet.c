@@ -20,6 +20,16 @@ reject_record(const SinkTable *table, const Row *row, ErrorData *error)
 						  repl_row_to_json(table->layout, row));
 }
 
+static void
+blame_table(ErrorContextCallback *frame, const SinkTable *table)
+{
+	FlowTable *blamed = palloc0(sizeof(FlowTable));
+
+	blamed->id = table->id;
+	blamed->label = quote_qualified_identifier(table->source.schema, table->source.name);
+	repl_route_blame(frame, blamed);
+}
+
 Sink *
 repl_flow_sink(const Flow *flow)
 {
@@ -33,6 +43,8 @@ repl_flow_sink(const Flow *flow)
 											 .flow = flow->name,
 											 .flow_key = flow->key,
 											 .source = flow->source,
+											 .has_local_source = flow->has_local_source,
+											 .blame = blame_table,
 											 .reject = flow->quarantine ? reject_record : NULL,
 										 });
 		MemoryContextSwitchTo(caller);
@@ -251,13 +263,15 @@ repl_outlet_commit(Route *route)
 {
 	Outlet *stored = repl_outlet_read(route->table->id);
 	char *layout = repl_layout_to_text(route->outlet);
+	bool is_in_use = stored != NULL && stored->state != OUTLET_NEW;
+	bool differs = is_in_use && strcmp(layout, stored->latest_layout) != 0;
 
-	if (stored != NULL && stored->state != OUTLET_NEW && strcmp(layout, stored->latest_layout) != 0)
-	{
+	if (differs)
 		route->needs_sync =
 			outdates_rows(route, repl_layout_from_text(stored->latest_layout, layout));
+	/* Remote tables follow the description too, as with a new label. */
+	if (differs || (is_in_use && route->table->target_kind == TARGET_REMOTE_TABLES))
 		repl_outbox_put_layout(route->table->id, layout);
-	}
 	repl_outlet_store(route->flow, route->outlet, location_of(route));
 }
 

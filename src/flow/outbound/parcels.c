@@ -66,23 +66,22 @@ ship(Sink *sink, Outlet *outlet, const ParcelBounds *bounds)
 	const char *layout = bounds->layout != NULL ? bounds->layout : outlet->layout;
 	Parcel parcel = {.table = &outlet->table, .number = bounds->first, .previous = outlet->shipped};
 	ErrorContextCallback frame;
-	FlowTable blamed = {.id = outlet->table.id, .label = outlet->label};
 	int64 bytes = 0;
 
 	outlet->table.layout = repl_layout_from_text(layout, layout);
 	outlet->table.description = repl_description_parse(outlet->description);
-	if (bounds->layout != NULL)
+	if (strcmp(layout, outlet->layout) != 0)
 		parcel.before = repl_layout_from_text(outlet->layout, layout);
 
-	repl_route_blame(&frame, &blamed);
+	sink->config.blame(&frame, &outlet->table);
 	if (sink->methods->begin_parcel(sink, &parcel))
 	{
 		bytes = put_records(sink, &outlet->table, bounds);
 		sink->methods->end_parcel(sink);
 	}
 	repl_route_unblame(&frame);
-	repl_outbox_delete(blamed.id, bounds);
-	repl_outlet_store_shipped(blamed.id, bounds->first, bounds->layout);
+	repl_outbox_delete(outlet->table.id, bounds);
+	repl_outlet_store_shipped(outlet->table.id, bounds->first, bounds->layout);
 	return bytes;
 }
 

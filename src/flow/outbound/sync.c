@@ -27,7 +27,7 @@ repl_outlet_plan_sync(Route *route)
 {
 	Sink *sink = repl_flow_sink(route->flow);
 
-	if (route->table->load_type == LOAD_DELTA_ONLY)
+	if (repl_table_skips_load(route->table))
 		return OUTLET_STREAM;
 	if (route->table->target_kind == TARGET_RECORDS)
 		return can_load(route, sink) ? OUTLET_LOAD : OUTLET_RELOAD;
@@ -35,7 +35,9 @@ repl_outlet_plan_sync(Route *route)
 	/* Parts go in unseen, so rows that share a key would not be noticed. */
 	bool may_share_keys = route->layout->nkeys > 0 && !route->transform->key_is_unique;
 
-	return !may_share_keys && can_load(route, sink) ? OUTLET_LOAD : OUTLET_RECONCILE;
+	if (may_share_keys || sink->methods->is_bound(sink, route->outlet))
+		return OUTLET_RECONCILE;
+	return can_load(route, sink) ? OUTLET_LOAD : OUTLET_RECONCILE;
 }
 
 /* The changes that the snapshot contains still get records of their own. */
@@ -66,6 +68,8 @@ repl_outlet_seal_earlier(Route *route, OutletSync how)
 {
 	const FlowTable *table = route->table;
 
+	if (how == OUTLET_RECONCILE && !repl_table_retains_rows(table))
+		repl_outbox_discard(table->id);
 	if (how == OUTLET_RELOAD && table->progress.intact && table->progress.snapshot != NULL)
 		post_queue(route);
 	/* Without a key, the rows that are sent again could not replace the earlier ones. */
@@ -78,6 +82,9 @@ static void
 ship_all(Sink *sink, int table)
 {
 	while (repl_parcel_ship(sink, table) >= 0)
+		if (!sink->is_atomic)
+			sink->methods->commit(sink);
+	if (sink->is_atomic)
 		sink->methods->commit(sink);
 }
 
@@ -98,14 +105,34 @@ repl_outlet_prepare(Route *route, OutletSync how)
 	if (how != OUTLET_STREAM)
 		repl_sent_rows_clear(table);
 	repl_outlet_set_state(table, how == OUTLET_LOAD ? OUTLET_LOADING : OUTLET_OPEN);
+	repl_outlet_store_shipped(table, 0, NULL);
 }
 
+/*
+ * A key can be built only on reconciled rows.  They need not be durable here first, since after a
+ * crash the table is reconciled again.
+ */
+static void
+ship_reconciled(Route *route, Sink *sink)
+{
+	if (sink->methods->is_bound(sink, route->outlet))
+		return;
+	repl_outbox_seal(route->table->id, sink->parcel_bytes, true);
+	ship_all(sink, route->table->id);
+}
+
+/* An empty parcel gives remote tables a position, by which a restore to an earlier time shows. */
 void
 repl_outlet_complete(Route *route)
 {
 	Sink *sink = repl_flow_sink(route->flow);
+	bool is_remote = route->table->target_kind == TARGET_REMOTE_TABLES;
 
+	if (is_remote)
+		ship_reconciled(route, sink);
 	if (sink->methods->complete_load != NULL)
 		sink->methods->complete_load(sink, route->outlet);
 	repl_outlet_set_state(route->table->id, OUTLET_OPEN);
+	if (is_remote)
+		repl_outbox_put_layout(route->table->id, repl_layout_to_text(route->outlet));
 }

@@ -18,7 +18,7 @@
 #include "source/postgres/connection.h"
 #include "support/support.h"
 
-#define OLDEST_SOURCE_VERSION 140000
+#define OLDEST_VERSION 140000
 #define CANCEL_TIMEOUT_MS 800
 
 /* Whatever the role or database sets must not end our sessions, or change what they do. */
@@ -29,11 +29,23 @@ static const Setting session_settings[] = {
 	{"lock_timeout", "5s"},
 	{"default_transaction_read_only", "off"},
 	{"default_transaction_isolation", "read committed"},
+	{"client_min_messages", "error"},
+	{NULL, NULL},
+};
+
+static const Setting source_settings[] = {
 	{"synchronous_commit", "local"},
 	{"synchronize_seqscans", "off"},
 	{"logical_decoding_work_mem", "256MB"},
-	{"client_min_messages", "error"},
 	{NULL, NULL},
+};
+
+/* A session that has lost us must notice, since it may hold locks that its successor needs. */
+static const Setting target_settings[] = {
+	{"synchronous_commit", "on"},	   {"tcp_keepalives_idle", "30"},
+	{"tcp_keepalives_interval", "10"}, {"tcp_keepalives_count", "3"},
+	{"random_page_cost", "1.5"},	   {"work_mem", "32MB"},
+	{"temp_buffers", "64MB"},		   {NULL, NULL},
 };
 
 static const Setting replication_settings[] = {
@@ -108,10 +120,10 @@ log_in(const Endpoint *endpoint, PGconn *pg)
 static void
 require_version(const Endpoint *endpoint, PGconn *pg)
 {
-	if (PQserverVersion(pg) < OLDEST_SOURCE_VERSION)
+	if (PQserverVersion(pg) < OLDEST_VERSION)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("server \"%s\" is too old to be a source", endpoint->server),
-				errhint("Upgrade it to PostgreSQL %d or later.", OLDEST_SOURCE_VERSION / 10000));
+				errmsg("server \"%s\" is too old", endpoint->server),
+				errhint("Upgrade it to PostgreSQL %d or later.", OLDEST_VERSION / 10000));
 }
 
 static int
@@ -138,6 +150,7 @@ pin_settings(Connection *connection, bool replication)
 {
 	List *rows = add_settings(add_settings(NIL, repl_pinned_settings), session_settings);
 
+	rows = add_settings(rows, connection->endpoint->is_target ? target_settings : source_settings);
 	if (replication)
 		rows = add_settings(rows, replication_settings);
 

@@ -13,6 +13,23 @@
 
 #include "source/postgres/connection.h"
 #include "support/support.h"
+#include "target/sink.h"
+
+int
+repl_pg_timeout(const Endpoint *endpoint)
+{
+	return endpoint->is_target ? repl_target_timeout : repl_source_timeout;
+}
+
+bool
+repl_pg_is_busy(const Connection *connection, Connection *observer)
+{
+	char *sql = psprintf("SELECT FROM pg_stat_get_activity(%d)"
+						 " WHERE wait_event_type IS DISTINCT FROM 'Client'",
+						 connection->pid);
+
+	return repl_pg_query(observer, sql)->rows > 0;
+}
 
 void
 repl_pg_receive(Connection *connection)
@@ -38,7 +55,8 @@ static void
 await_socket(Connection *connection, int events)
 {
 	bool watched = connection->watch.is_working != NULL;
-	int interval = watched ? connection->watch.interval : repl_source_timeout;
+	int timeout = repl_pg_timeout(connection->endpoint);
+	int interval = watched ? connection->watch.interval : timeout;
 	int64 silence = 0;
 
 	if (PQsocket(connection->pg) < 0)
@@ -46,25 +64,48 @@ await_socket(Connection *connection, int events)
 	while (repl_source_wait_socket(PQsocket(connection->pg), events, interval) == 0)
 	{
 		silence = watched && is_working(connection) ? 0 : silence + interval;
-		if (silence >= repl_source_timeout)
+		if (silence >= timeout)
 			repl_pg_fail_silent(connection->endpoint);
 	}
 	repl_pg_receive(connection);
 }
 
-void
-repl_pg_send(Connection *connection, const char *sql)
+static void
+flush(Connection *connection)
 {
 	int unsent;
 
-	if (!PQsendQuery(connection->pg,
-					 pg_server_to_any(sql, (int) strlen(sql), connection->endpoint->encoding)))
-		repl_pg_fail(connection, NULL);
-	connection->needs_cancel = true;
 	while ((unsent = PQflush(connection->pg)) > 0)
 		await_socket(connection, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE);
 	if (unsent < 0)
 		repl_pg_fail(connection, NULL);
+}
+
+void
+repl_pg_send(Connection *connection, const char *sql)
+{
+	if (!PQsendQuery(connection->pg,
+					 pg_server_to_any(sql, (int) strlen(sql), connection->endpoint->encoding)))
+		repl_pg_fail(connection, NULL);
+	connection->needs_cancel = true;
+	flush(connection);
+}
+
+void
+repl_pg_copy_put(Connection *connection, const char *data, int length)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (PQputCopyData(connection->pg, data, length) <= 0)
+		repl_pg_fail(connection, NULL);
+	flush(connection);
+}
+
+void
+repl_pg_copy_end(Connection *connection)
+{
+	if (PQputCopyEnd(connection->pg, NULL) <= 0)
+		repl_pg_fail(connection, NULL);
+	flush(connection);
 }
 
 PGresult *
@@ -177,7 +218,7 @@ require_shape(bool holds)
 {
 	if (!holds)
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("the source gave an unexpected answer to a query"));
+				errmsg("the server gave an unexpected answer to a query"));
 }
 
 char *

@@ -1,8 +1,9 @@
 /*
  * connection.h
- *	  Talks to a PostgreSQL source through libpq, without ever blocking.
+ *	  Talks to a PostgreSQL source or target through libpq, without ever blocking.
  *
- * The source sends its bytes unconverted.  SQL and answers are converted here; COPY data is not.
+ * A source sends its bytes unconverted.  SQL and answers are converted here; COPY data is not.
+ * A target is spoken to in our encoding, and converts all by itself.
  * Whatever libpq allocates belongs to the connection, so an error leaks nothing.
  */
 #ifndef REPL_PG_CONNECTION_H
@@ -18,13 +19,22 @@
 typedef struct Endpoint
 {
 	MemoryContext context; /* holds the endpoint and its connections */
+	MemoryContextCallback on_delete;
 	const char *server;
 	List *keywords; /* libpq's, of char * */
 	List *values;
+	bool is_target;
 	bool needs_password;
 	int connect_timeout; /* seconds */
 	int encoding;		 /* -1 until the first connection tells */
 } Endpoint;
+
+/* For messages. */
+static inline const char *
+repl_pg_side(const Endpoint *endpoint)
+{
+	return endpoint->is_target ? "target" : "source";
+}
 
 typedef struct Connection Connection;
 
@@ -58,7 +68,9 @@ typedef struct Answer
 
 /* endpoint.c */
 
+/* Its connections end when the current memory context does. */
 extern Endpoint *repl_pg_endpoint(const SourceConfig *config, const ForeignServer *server);
+extern Endpoint *repl_pg_target_endpoint(const ForeignServer *server, Oid user, const char *flow);
 /* Starts to connect; NULL if libpq is out of memory.  Never throws. */
 extern PGconn *repl_pg_endpoint_dial(const Endpoint *endpoint, bool replication);
 extern void repl_pg_endpoint_check_login(const Endpoint *endpoint, PGconn *pg);
@@ -71,6 +83,11 @@ extern void repl_pg_disconnect(Connection *connection);
 extern void repl_pg_disconnect_all(const Endpoint *endpoint);
 
 /* connection.c */
+
+/* For how many milliseconds the other side may leave us without a reply. */
+extern int repl_pg_timeout(const Endpoint *endpoint);
+/* For a Watch: is the connection's process busy with anything but us?  Asks on "observer". */
+extern bool repl_pg_is_busy(const Connection *connection, Connection *observer);
 
 /* Runs any number of statements, and returns the last result set. */
 extern Answer *repl_pg_query(Connection *connection, const char *sql);
@@ -89,6 +106,9 @@ extern Answer *repl_pg_finish(Connection *connection);
 extern int repl_pg_copy_buffered(Connection *connection);
 extern int repl_pg_copy_await(Connection *connection);
 extern void repl_pg_receive(Connection *connection);
+/* Send a part of what a COPY reads, and its end.  Whether it was taken shows only after that. */
+extern void repl_pg_copy_put(Connection *connection, const char *data, int length);
+extern void repl_pg_copy_end(Connection *connection);
 
 /* An answer of another shape than asked for raises an error; only the first allows a null. */
 extern char *repl_pg_optional(const Answer *answer, int row, int column);

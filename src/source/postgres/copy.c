@@ -6,10 +6,7 @@
 
 #include "source/postgres/copy.h"
 
-#define COPY_TRAILER 0xFFFF
-
-/* The signature, no flags and no extension. */
-static const char copy_header[19] = "PGCOPY\n\377\r\n";
+const char repl_pg_copy_header[COPY_HEADER_BYTES] = "PGCOPY\n\377\r\n";
 
 CopyOut
 repl_pg_copy_begin(Connection *connection, int nfields)
@@ -21,9 +18,9 @@ repl_pg_copy_begin(Connection *connection, int nfields)
 static void
 skip_header(Wire *wire)
 {
-	const char *header = wire_bytes(wire, sizeof(copy_header));
+	const char *header = wire_bytes(wire, COPY_HEADER_BYTES);
 
-	if (header != NULL && memcmp(header, copy_header, sizeof(copy_header)) != 0)
+	if (header != NULL && memcmp(header, repl_pg_copy_header, COPY_HEADER_BYTES) != 0)
 		wire_break(wire);
 }
 

@@ -8,6 +8,12 @@
 #include "source/postgres/connection.h"
 #include "source/wire.h"
 
+#define COPY_HEADER_BYTES 19
+#define COPY_TRAILER 0xFFFF
+
+/* The signature, no flags and no extension. */
+extern const char repl_pg_copy_header[COPY_HEADER_BYTES];
+
 typedef struct CopyOut
 {
 	Connection *connection;

@@ -11,6 +11,7 @@
 #include <limits.h>
 
 #include "commands/defrem.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 
 #include "source/postgres/connection.h"
@@ -106,24 +107,34 @@ refuse_without_password(const Endpoint *endpoint, const char *detail)
 	ereport(ERROR, errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
 			errmsg("a password is required for server \"%s\"", endpoint->server),
 			errdetail_internal("%s", detail),
-			errhint("Put a password in the user mapping and make the source ask for it, or have a "
-					"superuser set password_required to false there."));
+			errhint("Put a password in the user mapping and make the %s ask for it, or have a "
+					"superuser set password_required to false there.",
+					repl_pg_side(endpoint)));
 }
 
-Endpoint *
-repl_pg_endpoint(const SourceConfig *config, const ForeignServer *server)
+static void
+disconnect(void *endpoint)
+{
+	repl_pg_disconnect_all(endpoint);
+}
+
+static Endpoint *
+create_endpoint(const SourceConfig *config, const ForeignServer *server, bool is_target)
 {
 	List *mapping = repl_source_mapping(config);
 	Endpoint *endpoint = palloc0(sizeof(Endpoint));
 
 	endpoint->context = CurrentMemoryContext;
+	endpoint->on_delete = (MemoryContextCallback){.func = disconnect, .arg = endpoint};
+	MemoryContextRegisterResetCallback(endpoint->context, &endpoint->on_delete);
+	endpoint->is_target = is_target;
 	endpoint->server = pstrdup(server->servername);
 	endpoint->encoding = config->encoding;
 	for (size_t i = 0; i < lengthof(default_options); i++)
 		set_option(endpoint, default_options[i].name, default_options[i].value);
 	add_options(endpoint, server->options);
 	add_options(endpoint, mapping);
-	set_option(endpoint, "client_encoding", "SQL_ASCII");
+	set_option(endpoint, "client_encoding", is_target ? GetDatabaseEncodingName() : "SQL_ASCII");
 	set_option(endpoint, "fallback_application_name",
 			   psprintf("replication %s", config->flow != NULL ? config->flow : ""));
 
@@ -135,6 +146,23 @@ repl_pg_endpoint(const SourceConfig *config, const ForeignServer *server)
 	if (endpoint->needs_password && option_value(endpoint, "password")[0] == '\0')
 		refuse_without_password(endpoint, "The user mapping of a non-superuser has none.");
 	return endpoint;
+}
+
+Endpoint *
+repl_pg_endpoint(const SourceConfig *config, const ForeignServer *server)
+{
+	return create_endpoint(config, server, false);
+}
+
+Endpoint *
+repl_pg_target_endpoint(const ForeignServer *server, Oid user, const char *flow)
+{
+	SourceConfig access = {.server = server->servername,
+						   .user = user,
+						   .flow = flow,
+						   .encoding = GetDatabaseEncoding()};
+
+	return create_endpoint(&access, server, true);
 }
 
 PGconn *
@@ -155,5 +183,6 @@ void
 repl_pg_endpoint_check_login(const Endpoint *endpoint, PGconn *pg)
 {
 	if (endpoint->needs_password && !PQconnectionUsedPassword(pg))
-		refuse_without_password(endpoint, "The source let a non-superuser in without one.");
+		refuse_without_password(endpoint, psprintf("The %s let a non-superuser in without one.",
+												   repl_pg_side(endpoint)));
 }

@@ -56,13 +56,15 @@ repl_pg_error_code(const PGresult *result)
 }
 
 static const char *
-usual_remedy(int code)
+usual_remedy(const Endpoint *endpoint, int code)
 {
+	const char *side = repl_pg_side(endpoint);
+
 	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE)
-		return "Give the role of the user mapping that right on the source.";
+		return psprintf("Give the role of the user mapping that right on the %s.", side);
 	if (code == ERRCODE_LOCK_NOT_AVAILABLE)
-		return "End the transaction that holds the lock on the source.";
-	return "See the source's log for the cause.";
+		return psprintf("End the transaction that holds the lock on the %s.", side);
+	return psprintf("See the %s's log for the cause.", side);
 }
 
 void
@@ -76,14 +78,15 @@ repl_pg_fail(Connection *connection, const PGresult *result)
 
 	connection->needs_cancel = false;
 	if (message == NULL || code == 0)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("lost the connection to server \"%s\"", endpoint->server),
-				errdetail_internal("%s", readable(endpoint, PQerrorMessage(connection->pg))),
-				errhint("Check that the source is running and can be reached."));
+		ereport(
+			ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("lost the connection to server \"%s\"", endpoint->server),
+			errdetail_internal("%s", readable(endpoint, PQerrorMessage(connection->pg))),
+			errhint("Check that the %s is running and can be reached.", repl_pg_side(endpoint)));
 	ereport(ERROR, errcode(code),
 			errmsg("server \"%s\" reported: %s", endpoint->server, readable(endpoint, message)),
 			detail != NULL ? errdetail_internal("%s", readable(endpoint, detail)) : 0,
-			errhint("%s", hint != NULL ? readable(endpoint, hint) : usual_remedy(code)));
+			errhint("%s", hint != NULL ? readable(endpoint, hint) : usual_remedy(endpoint, code)));
 }
 
 /*
@@ -112,17 +115,21 @@ take_refusal(char **message)
 
 /* NULL if the refusal may pass by itself. */
 static const char *
-remedy_for_refusal(int code)
+remedy_for_refusal(const Endpoint *endpoint, int code)
 {
 	switch (code)
 	{
 		case ERRCODE_INVALID_PASSWORD:
 			return "Correct the user and password in the user mapping.";
 		case ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION:
-			return "Correct the user in the user mapping, or admit it in the source's pg_hba.conf.";
+			return psprintf(
+				"Correct the user in the user mapping, or admit it in the %s's pg_hba.conf.",
+				repl_pg_side(endpoint));
 		case ERRCODE_UNDEFINED_DATABASE:
 			return "Correct the server's dbname option.";
 		case ERRCODE_INSUFFICIENT_PRIVILEGE:
+			if (endpoint->is_target)
+				return "Give the role of the user mapping CONNECT on the target's database.";
 			return "Give the role of the user mapping CONNECT on the source's database and, for log "
 				   "capture, REPLICATION.";
 		default:
@@ -141,13 +148,14 @@ repl_pg_fail_to_connect(const Endpoint *endpoint, PGconn *pg)
 	if (code == 0 && pg != NULL && PQconnectionNeedsPassword(pg))
 		code = ERRCODE_INVALID_PASSWORD;
 
-	const char *remedy = remedy_for_refusal(code);
+	const char *remedy = remedy_for_refusal(endpoint, code);
 
 	if (remedy == NULL)
 	{
 		code = ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION;
-		remedy =
-			"Check the server's options, and that the source is running and takes connections.";
+		remedy = psprintf(
+			"Check the server's options, and that the %s is running and takes connections.",
+			repl_pg_side(endpoint));
 	}
 	ereport(ERROR, errcode(code), errmsg("could not connect to server \"%s\"", endpoint->server),
 			errdetail_internal("%s", message), errhint("%s", remedy));
@@ -156,10 +164,11 @@ repl_pg_fail_to_connect(const Endpoint *endpoint, PGconn *pg)
 void
 repl_pg_fail_silent(const Endpoint *endpoint)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-		errmsg("server \"%s\" has not answered for %d ms", endpoint->server, repl_source_timeout),
-		errhint("Check the source and the network, or raise replication.source_timeout."));
+	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("server \"%s\" has not answered for %d ms", endpoint->server,
+				   repl_pg_timeout(endpoint)),
+			errhint("Check the %s and the network, or raise replication.%s_timeout.",
+					repl_pg_side(endpoint), repl_pg_side(endpoint)));
 }
 
 void

@@ -37,11 +37,7 @@ repl_pg_take_control(PgSource *source)
 bool
 repl_pg_is_working(Connection *connection, void *source)
 {
-	char *sql = psprintf("SELECT FROM pg_stat_get_activity(%d)"
-						 " WHERE wait_event_type IS DISTINCT FROM 'Client'",
-						 connection->pid);
-
-	return repl_pg_ask(source, sql)->rows > 0;
+	return repl_pg_is_busy(connection, repl_pg_control(source));
 }
 
 List *
@@ -184,17 +180,10 @@ static const SourceMethods shared_methods = {
 	.rules = repl_pg_rules,
 };
 
-static void
-disconnect(void *endpoint)
-{
-	repl_pg_disconnect_all(endpoint);
-}
-
 Source *
 repl_pg_source_connect(const SourceConfig *config, const ForeignServer *server)
 {
 	PgSource *source = palloc0(sizeof(PgSource));
-	MemoryContextCallback *on_delete = palloc(sizeof(MemoryContextCallback));
 
 	source->context = CurrentMemoryContext;
 	source->base.methods = &source->methods;
@@ -203,9 +192,6 @@ repl_pg_source_connect(const SourceConfig *config, const ForeignServer *server)
 	adopt(source, methods_of(config->capture));
 
 	source->endpoint = repl_pg_endpoint(config, server);
-	on_delete->func = disconnect;
-	on_delete->arg = source->endpoint;
-	MemoryContextRegisterResetCallback(source->context, on_delete);
 	repl_pg_control(source);
 	source->base.encoding = source->endpoint->encoding;
 	return &source->base;

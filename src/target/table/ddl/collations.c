@@ -32,8 +32,8 @@ find(const SourceCollation *collation, const char *home)
 	return OidIsValid(found) ? found : find_in(collation->schema, collation->name);
 }
 
-static char *
-definition(const SourceCollation *collation, const char *home)
+char *
+repl_ddl_collation_definition(const SourceCollation *collation, const char *home)
 {
 	const char *name = repl_ddl_qualify(home, collation->name);
 	const char *locale = quote_literal_cstr(collation->locale != NULL ? collation->locale : "");
@@ -50,7 +50,7 @@ static void
 create(const SourceCollation *collation, const char *home)
 {
 	repl_ddl_prepare_schema(home);
-	repl_ddl_run(definition(collation, home), 0,
+	repl_ddl_run(repl_ddl_collation_definition(collation, home), 0,
 				 psprintf("Install the locale on this server, or create a collation %s that "
 						  "stands in for the source's.",
 						  repl_ddl_qualify(home, collation->name)));
@@ -75,6 +75,6 @@ repl_ddl_resolve_collation(const SourceCollation *collation, const TypePolicy *p
 	if (!OidIsValid(found) && !collation->deterministic)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("nondeterministic collation \"%s\" does not exist here", collation->name),
-				errhint("Run: %s;", definition(collation, home)));
+				errhint("Run: %s;", repl_ddl_collation_definition(collation, home)));
 	return found;
 }

@@ -11,6 +11,7 @@
 #include "access/attnum.h"
 
 #include "support/support.h"
+#include "target/table/ddl/portable.h"
 #include "target/target.h"
 
 /* Numbered names that things bear for a moment, so that they can swap theirs. */
@@ -18,12 +19,8 @@
 
 /* statements.c */
 
-/* These raise an error for a name that the parser would cut short. */
-extern const char *repl_ddl_quote(const char *name);
-extern char *repl_ddl_qualify(const char *schema, const char *name);
 /* The present name of a relation, quoted and qualified. */
 extern char *repl_ddl_table_name(Oid relation);
-extern char *repl_ddl_type_name(Oid type, int32 typmod);
 /* " COLLATE name", or "" if the collation is the type's own. */
 extern const char *repl_ddl_collate_clause(Oid type, Oid collation);
 /* A column's type and collation, as they follow its name in a definition. */

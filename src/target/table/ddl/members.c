@@ -17,8 +17,8 @@
 
 #include "target/table/ddl/ddl.h"
 
-static List *
-source_members(const SourceType *type)
+List *
+repl_ddl_members(const SourceType *type)
 {
 	List *members = NIL;
 
@@ -84,7 +84,7 @@ former_members(const SourceType *type, const TypePolicy *policy)
 		const SourceType *former = find_within(policy->before->columns[i].type, type);
 
 		if (former != NULL)
-			return source_members(former);
+			return repl_ddl_members(former);
 	}
 	return NIL;
 }
@@ -105,15 +105,12 @@ alter_type(Oid type, const char *action)
 	repl_sql_run("ALTER TYPE %s %s", name, action);
 }
 
-static void
-rename_member(Oid type, const char *from, const char *to)
+static char *
+rename_action(const SourceType *type, const char *from, const char *to)
 {
-	if (type_is_enum(type))
-		alter_type(type, psprintf("RENAME VALUE %s TO %s", quote_literal_cstr(from),
-								  quote_literal_cstr(to)));
-	else
-		alter_type(type,
-				   psprintf("RENAME ATTRIBUTE %s TO %s", repl_ddl_quote(from), repl_ddl_quote(to)));
+	if (type->kind == SOURCE_TYPE_ENUM)
+		return psprintf("RENAME VALUE %s TO %s", quote_literal_cstr(from), quote_literal_cstr(to));
+	return psprintf("RENAME ATTRIBUTE %s TO %s", repl_ddl_quote(from), repl_ddl_quote(to));
 }
 
 /*
@@ -130,76 +127,112 @@ renames_are_due(const List *local, const List *former, const List *from, const L
 	return true;
 }
 
-static void
-rename_members(Oid type, const List *former, const List *present)
+/* Changes "names" to what they are after the actions. */
+static List *
+rename_members(const SourceType *type, List *names, const List *former)
 {
-	List *local = local_members(type);
+	List *present = repl_ddl_members(type);
 	List *from = NIL;
 	List *to = NIL;
+	List *away = NIL;
+	List *back = NIL;
 
 	foreach_item (SourceLabel, was, former)
 		foreach_item (SourceLabel, is, present)
 			if (was->id == is->id && strcmp(was->name, is->name) != 0 &&
-				repl_text_position(local, was->name) >= 0)
+				repl_text_position(names, was->name) >= 0)
 			{
 				from = lappend(from, pstrdup(was->name));
 				to = lappend(to, pstrdup(is->name));
 			}
-	if (has_in_order(local, present) || !renames_are_due(local, former, from, to))
-		return;
+	if (!renames_are_due(names, former, from, to))
+		return NIL;
 
-	for (int i = 0; i < list_length(from); i++)
-		rename_member(type, list_nth(from, i), psprintf(PASSING_NAME, i));
-	for (int i = 0; i < list_length(to); i++)
-		rename_member(type, psprintf(PASSING_NAME, i), list_nth(to, i));
+	for (int i = 0; i < list_length(names); i++)
+	{
+		int renamed = repl_text_position(from, list_nth(names, i));
+		const char *passing = psprintf(PASSING_NAME, i);
+
+		if (renamed < 0)
+			continue;
+		away = lappend(away, rename_action(type, list_nth(from, renamed), passing));
+		back = lappend(back, rename_action(type, passing, list_nth(to, renamed)));
+		lfirst(list_nth_cell(names, i)) = list_nth(to, renamed);
+	}
+	return list_concat(away, back);
 }
 
 /* A label goes after the source's previous one, which exists by then; the first goes first. */
-static void
-add_labels(Oid type, const List *labels)
+static List *
+add_labels(const SourceType *type, const List *names)
 {
-	List *local = local_members(type);
+	List *actions = NIL;
 	const char *place =
-		local == NIL ? "" : psprintf("BEFORE %s", quote_literal_cstr(linitial(local)));
+		names == NIL ? "" : psprintf("BEFORE %s", quote_literal_cstr(linitial(names)));
 
-	foreach_item (SourceLabel, label, labels)
+	foreach_item (SourceLabel, label, type->labels)
 	{
 		const char *literal = quote_literal_cstr(label->name);
 
-		if (repl_text_position(local, label->name) < 0)
-			alter_type(type, psprintf("ADD VALUE IF NOT EXISTS %s %s", literal, place));
+		if (repl_text_position(names, label->name) < 0)
+			actions = lappend(actions, psprintf("ADD VALUE IF NOT EXISTS %s %s", literal, place));
 		place = psprintf("AFTER %s", literal);
 	}
+	return actions;
+}
+
+/* Values go by position, so only a type that has the source's first fields can be extended. */
+static List *
+add_fields(const SourceType *type, const List *names, const List *fields)
+{
+	List *actions = NIL;
+
+	if (has_in_order(names, list_truncate(repl_ddl_members(type), list_length(names))))
+		for (int i = list_length(names); i < list_length(fields); i++)
+			actions = lappend(actions, psprintf("ADD ATTRIBUTE %s", (char *) list_nth(fields, i)));
+	return actions;
+}
+
+List *
+repl_ddl_member_changes(const SourceType *type, const List *names, const List *former,
+						const List *fields)
+{
+	if (has_in_order(names, repl_ddl_members(type)))
+		return NIL;
+
+	List *renamed = list_copy(names);
+	List *actions = rename_members(type, renamed, former);
+
+	return list_concat(actions, type->kind == SOURCE_TYPE_ENUM ? add_labels(type, renamed)
+															   : add_fields(type, renamed, fields));
+}
+
+static void
+update_members(Oid local, const SourceType *type, List *fields, const TypePolicy *policy)
+{
+	if (has_in_order(local_members(local), repl_ddl_members(type)))
+		return;
+	repl_ddl_lock_creation();
+
+	List *actions =
+		repl_ddl_member_changes(type, local_members(local), former_members(type, policy), fields);
+
+	foreach_item (char, action, actions)
+		alter_type(local, action);
 }
 
 void
 repl_ddl_update_enum(Oid local, const SourceType *type, const TypePolicy *policy)
 {
-	if (!(policy->create || policy->follow) || has_in_order(local_members(local), type->labels))
-		return;
-	repl_ddl_lock_creation();
-	rename_members(local, former_members(type, policy), type->labels);
-	add_labels(local, type->labels);
+	if (policy->create || policy->follow)
+		update_members(local, type, NIL, policy);
 }
 
+/* A table's row type changes with the table. */
 void
 repl_ddl_update_composite(Oid local, const SourceType *type, List *definitions,
 						  const TypePolicy *policy)
 {
-	List *fields = source_members(type);
-
-	/* A table's row type changes with the table. */
-	if (!policy->follow || get_rel_relkind(get_typ_typrelid(local)) != RELKIND_COMPOSITE_TYPE ||
-		has_in_order(local_members(local), fields))
-		return;
-	repl_ddl_lock_creation();
-	rename_members(local, former_members(type, policy), fields);
-
-	/* Values go by position, so only a type that has the source's first fields can be extended. */
-	List *names = local_members(local);
-	int count = list_length(names);
-
-	if (has_in_order(names, list_truncate(fields, count)))
-		for (int i = count; i < list_length(definitions); i++)
-			alter_type(local, psprintf("ADD ATTRIBUTE %s", (char *) list_nth(definitions, i)));
+	if (policy->follow && get_rel_relkind(get_typ_typrelid(local)) == RELKIND_COMPOSITE_TYPE)
+		update_members(local, type, definitions, policy);
 }

@@ -93,38 +93,52 @@ label_list(const SourceType *type)
 }
 
 static char *
-range_options(const Blueprint *blueprint)
+range_options(const SourceType *type, const char *home, const TypeParts *parts)
 {
-	const char *multirange = blueprint->type->multirange_name;
-	List *options =
-		list_make1(psprintf("subtype = %s", repl_ddl_type_name(blueprint->base.type, -1)));
+	List *options = list_make1(psprintf("subtype = %s", parts->base));
 
-	if (OidIsValid(blueprint->base.collation))
-		options = lappend(options, psprintf("collation = %s",
-											generate_collation_name(blueprint->base.collation)));
-	if (multirange != NULL)
+	if (parts->collation != NULL)
+		options = lappend(options, psprintf("collation = %s", parts->collation));
+	if (type->multirange_name != NULL)
 		options = lappend(options, psprintf("multirange_type_name = %s",
-											repl_ddl_qualify(blueprint->home, multirange)));
+											repl_ddl_qualify(home, type->multirange_name)));
 	return repl_text_join(options, ", ", false);
+}
+
+char *
+repl_ddl_type_definition(const SourceType *type, const char *home, const TypeParts *parts)
+{
+	const char *name = repl_ddl_qualify(home, type->name);
+
+	switch (type->kind)
+	{
+		case SOURCE_TYPE_ENUM:
+			return psprintf("CREATE TYPE %s AS ENUM (%s)", name, label_list(type));
+		case SOURCE_TYPE_DOMAIN:
+			return psprintf("CREATE DOMAIN %s AS %s", name, parts->base);
+		case SOURCE_TYPE_RANGE:
+			return psprintf("CREATE TYPE %s AS RANGE (%s)", name, range_options(type, home, parts));
+		default:
+			return psprintf("CREATE TYPE %s AS (%s)", name,
+							repl_text_join(parts->fields, ", ", false));
+	}
 }
 
 static char *
 definition(const Blueprint *blueprint)
 {
-	const char *name = repl_ddl_qualify(blueprint->home, blueprint->type->name);
+	LocalType base = blueprint->base;
+	TypeParts parts = {.fields = field_definitions(blueprint)};
 
-	switch (blueprint->type->kind)
+	if (blueprint->type->kind == SOURCE_TYPE_DOMAIN)
+		parts.base = spell(base);
+	if (blueprint->type->kind == SOURCE_TYPE_RANGE)
 	{
-		case SOURCE_TYPE_ENUM:
-			return psprintf("CREATE TYPE %s AS ENUM (%s)", name, label_list(blueprint->type));
-		case SOURCE_TYPE_DOMAIN:
-			return psprintf("CREATE DOMAIN %s AS %s", name, spell(blueprint->base));
-		case SOURCE_TYPE_RANGE:
-			return psprintf("CREATE TYPE %s AS RANGE (%s)", name, range_options(blueprint));
-		default:
-			return psprintf("CREATE TYPE %s AS (%s)", name,
-							repl_text_join(field_definitions(blueprint), ", ", false));
+		parts.base = repl_ddl_type_name(base.type, -1);
+		parts.collation =
+			OidIsValid(base.collation) ? generate_collation_name(base.collation) : NULL;
 	}
+	return repl_ddl_type_definition(blueprint->type, blueprint->home, &parts);
 }
 
 /* Domains aside, is it the wanted type, with no modifier that could round a value? */
