@@ -15,6 +15,7 @@
 #include "api/api.h"
 #include "flow/outbound/outbound.h"
 #include "reconcile/reconcile.h"
+#include "target/shards/shards.h"
 #include "worker/shared.h"
 
 /* Sets our advisory locks apart from those that SQL can take, which use 1 and 2. */
@@ -69,6 +70,12 @@ take_snapshots(void *arg, const char *handle)
 		sink->methods->begin_snapshot(sink);
 	}
 	verification->target = RegisterSnapshot(GetLatestSnapshot());
+
+	List *tables = repl_tables_read(verification->visit.flow, verification->table);
+
+	foreach_item (FlowTable, table, tables)
+		if (!table->is_paused)
+			repl_foreign_take_snapshots(&(Target){.relation = table->target, .name = table->label});
 }
 
 static bool

@@ -42,6 +42,7 @@ struct Delivery
 	bool batch_may_be_respelled; /* it has a delete, whose key may return in other bytes */
 
 	MemoryContext writer_context;
+	const WriteMethods *writing;
 	Writer *writer; /* NULL while closed */
 	WritePlan plan;
 	WriteReport report;
@@ -55,7 +56,8 @@ close_writer(Delivery *delivery)
 
 	MemoryContext caller = MemoryContextSwitchTo(delivery->writer_context);
 
-	repl_report_add(&delivery->report, repl_writer_close(delivery->writer), delivery->context);
+	repl_report_add(&delivery->report, delivery->writing->close(delivery->writer),
+					delivery->context);
 	delivery->writer = NULL;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(delivery->writer_context);
@@ -69,7 +71,8 @@ open_writer(Delivery *delivery)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(delivery->writer_context);
 
-		delivery->writer = repl_writer_open(&delivery->route->target, delivery->plan.options);
+		delivery->writer =
+			delivery->writing->open(&delivery->route->target, delivery->plan.options);
 		MemoryContextSwitchTo(caller);
 	}
 	return delivery->writer;
@@ -94,7 +97,7 @@ write_batch(Delivery *delivery, bool last)
 							repl_quarantine_write(delivery->route, &delivery->plan, &batch),
 							delivery->context);
 		else if (batch.count > 0)
-			repl_writer_apply(open_writer(delivery), &batch);
+			delivery->writing->apply(open_writer(delivery), &batch);
 	}
 	if (last || delivery->batch_nets)
 		close_writer(delivery);
@@ -117,7 +120,7 @@ store(void *arg, const Change *change)
 	{
 		if (delivery->batch != NULL)
 			write_batch(delivery, false);
-		repl_writer_load(open_writer(delivery), change->new_row);
+		delivery->writing->load(open_writer(delivery), change->new_row);
 		return;
 	}
 	if (delivery->batch == NULL)
@@ -166,6 +169,7 @@ repl_delivery_begin(Route *route, DeliveryKind kind)
 
 	delivery->route = route;
 	delivery->kind = kind;
+	delivery->writing = repl_target_writing(&route->target);
 	delivery->context = context;
 	delivery->batch_context = repl_context_create(context, "replication batch");
 	delivery->writer_context = repl_context_create(context, "replication writer");
@@ -264,7 +268,7 @@ truncate_target(Delivery *delivery)
 	if (delivery->by_version)
 		repl_target_scan(&route->target, route->layout, NULL, NULL, tally_as_removed, delivery);
 	else
-		repl_target_delete_all(&route->target);
+		delivery->writing->delete_all(&route->target);
 	PopActiveSnapshot();
 	CommandCounterIncrement();
 }

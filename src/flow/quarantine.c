@@ -125,16 +125,17 @@ write_part(void *arg)
 
 	PushActiveSnapshot(GetLatestSnapshot());
 
-	Writer *writer = repl_writer_open(&sifting->route->target, sifting->plan->options);
+	const WriteMethods *writing = repl_target_writing(&sifting->route->target);
+	Writer *writer = writing->open(&sifting->route->target, sifting->plan->options);
 
 	while (sifting->plan->inserts_are_new && applied.count > 0 &&
 		   applied.changes[applied.count - 1].kind == CHANGE_INSERT)
 		applied.count--;
 	if (applied.count > 0)
-		repl_writer_apply(writer, &applied);
+		writing->apply(writer, &applied);
 	for (int i = applied.count; i < sifting->part.count; i++)
-		repl_writer_load(writer, applied.changes[i].new_row);
-	sifting->part_report = repl_writer_close(writer);
+		writing->load(writer, applied.changes[i].new_row);
+	sifting->part_report = writing->close(writer);
 	PopActiveSnapshot();
 	CommandCounterIncrement();
 }

@@ -17,6 +17,7 @@
 #include "flow/outbound/outbound.h"
 #include "flow/route.h"
 #include "support/support.h"
+#include "target/shards/shards.h"
 
 bool
 repl_flow_streams(const Flow *flow, List *tables)
@@ -192,6 +193,7 @@ begin_route(const Flow *flow, Source *source, FlowTable *table, const char *docu
 	route->target = (Target){
 		.relation = table->target,
 		.created = table->created,
+		.is_foreign = repl_foreign_has_part(table->target),
 		.origin = flow->origin,
 		.partition_by = table->partition_by,
 		.mode = table->write_mode,
@@ -228,6 +230,26 @@ plan_transform(Route *route, TypePolicy policy)
 	route->target.layout = &route->stored;
 }
 
+/* Only whole rows that are written by a sound key can be written twice without harm. */
+static void
+check_foreign_target(const Route *route)
+{
+	const FlowTable *table = route->table;
+	char *name = quote_qualified_identifier(route->target.schema, route->target.name);
+
+	if (table->write_mode != WRITE_MIRROR)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("target %s is stored on other servers, where only write_mode 'mirror' works",
+					   name),
+				errhint("Feed a local table in that mode, and send it on with a second flow."));
+	if (route->layout->nkeys == 0 ||
+		(repl_table_streams(table) && !route->transform->key_is_unique))
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("target %s is stored on other servers, and needs the key of %s", name,
+					   table->label),
+				errhint("Give the source table a primary key, and keep its columns as they are."));
+}
+
 /* Once the target has all the columns. */
 static void
 end_route(Route *route)
@@ -245,7 +267,10 @@ end_route(Route *route)
 	route->feed->every_version = route->table->write_mode != WRITE_MIRROR ||
 								 route->table->target_kind == TARGET_RECORDS ||
 								 (route->table->ignores_deletes && route->layout->nkeys > 0);
-	route->feed->whole_old_rows |= route->feed->every_version || route->outlet != NULL;
+	route->feed->whole_old_rows |=
+		route->feed->every_version || route->outlet != NULL || route->target.is_foreign;
+	if (route->target.is_foreign)
+		check_foreign_target(route);
 	repl_route_plan_tracking(route);
 }
 
@@ -304,6 +329,7 @@ place_target(Route *route)
 	target->layout = NULL;
 	target->relation = OidIsValid(schema) ? get_relname_relid(target->name, schema) : InvalidOid;
 	target->created = !OidIsValid(target->relation);
+	target->is_foreign = repl_foreign_has_part(target->relation);
 	refuse_own_source(route);
 	if (!target->created)
 		repl_target_check(target);
@@ -341,7 +367,9 @@ refit_target(Route *route)
 
 	RoleScope scope = repl_role_enter(repl_target_owner(&route->target));
 
-	route->needs_sync = repl_target_follow(&route->target, fed, route->table->is_reshaped);
+	route->needs_sync = route->target.is_foreign
+							? repl_foreign_has_new_columns(&route->target, fed)
+							: repl_target_follow(&route->target, fed, route->table->is_reshaped);
 	repl_role_leave(scope);
 	repl_target_check(&route->target);
 }

@@ -44,7 +44,7 @@ typedef struct Comparison
 static bool
 can_compare_hashes(const Route *route)
 {
-	return route->outlet == NULL && route->transform->is_plain_copy &&
+	return route->outlet == NULL && !route->target.is_foreign && route->transform->is_plain_copy &&
 		   route->source->methods->begin_digest != NULL &&
 		   route->source->encoding == GetDatabaseEncoding() && repl_target_has_rows(&route->target);
 }

@@ -33,8 +33,9 @@ typedef struct Target
 	Oid relation;		/* InvalidOid until it is created */
 	const char *schema; /* where to create it */
 	const char *name;
-	bool created;			  /* by this flow, which may therefore change its key and indexes */
-	const char *origin;		  /* if set, only rows with this origin are ours, and DDL only adds */
+	bool created;		/* by this flow, which may therefore change its key and indexes */
+	bool is_foreign;	/* it, or a partition of it, is a foreign table; see shards/shards.h */
+	const char *origin; /* if set, only rows with this origin are ours, and DDL only adds */
 	const char *partition_by; /* as the user wrote it, or NULL */
 	WriteMode mode;
 	const Layout *layout; /* as stored, so with the mode's columns last */
@@ -125,14 +126,26 @@ typedef struct WriteReport
  * removals that make room for them.  Constraints hold after close.  Rows are not modified, and
  * not needed after the call that took them.  Errors name the table, and the key where known.
  */
-extern Writer *repl_writer_open(const Target *target, WriteOptions options);
-extern void repl_writer_apply(Writer *writer, const Batch *batch);
-/* For a load: adds a row whose key is not looked for first.  Several processes may do so. */
-extern void repl_writer_load(Writer *writer, const Row *row);
-extern WriteReport repl_writer_close(Writer *writer);
+typedef struct WriteMethods
+{
+	Writer *(*open)(const Target *target, WriteOptions options);
+	void (*apply)(Writer *writer, const Batch *batch);
+	/* For a load: adds a row whose key is not looked for first.  Several processes may do so. */
+	void (*load)(Writer *writer, const Row *row);
+	WriteReport (*close)(Writer *writer);
+	/* Deletes all of our rows in a way that older snapshots do not notice, and counts them. */
+	int64 (*delete_all)(const Target *target);
+} WriteMethods;
 
-/* Deletes all of our rows in a way that older snapshots do not notice, and counts them. */
-extern int64 repl_target_delete_all(const Target *target);
+extern const WriteMethods repl_table_writing;
+extern const WriteMethods repl_foreign_writing;
+
+static inline const WriteMethods *
+repl_target_writing(const Target *target)
+{
+	return target->is_foreign ? &repl_foreign_writing : &repl_table_writing;
+}
+
 /* Empties a created table whose first load never finished. */
 extern void repl_target_discard_load(const Target *target);
 

@@ -74,6 +74,7 @@ align_tables(Run *run, MemoryContext scratch)
 	if (run->is_stale)
 		return;
 	repl_ship(run, true);
+	repl_phase_align_foreign(run, snapshot.visibility);
 
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 

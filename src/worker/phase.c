@@ -118,6 +118,44 @@ can_join(const Run *run, const FlowTable *table)
 		   run->source->methods->reached(run->source, run->position.data, progress->barrier);
 }
 
+static void
+replay_snapshot(Run *run, Route *route)
+{
+	TableProgress *progress = &route->table->progress;
+
+	if (!route->target.is_foreign || progress->snapshot == NULL ||
+		repl_text_equal(progress->snapshot, progress->applied_snapshot))
+		return;
+	repl_queue_replay(route, progress->snapshot, &run->throughput);
+	progress->applied_snapshot = progress->snapshot;
+	repl_table_store_progress(route->table->id, progress);
+}
+
+/* The snapshot is stored first, so that a repeat cuts the queue at the same place. */
+void
+repl_phase_align_foreign(Run *run, const char *snapshot)
+{
+	foreach_item (Route, route, run->routes)
+	{
+		FlowTable *table = route->table;
+
+		if (!route->target.is_foreign || table->progress.phase != PHASE_HELD)
+			continue;
+		repl_transaction_begin();
+		table->progress.snapshot = pstrdup(snapshot);
+		repl_table_store_progress(table->id, &table->progress);
+
+		TableProgress stored = repl_table_read_progress(table->id);
+
+		adopt_progress(run, table, &stored);
+		repl_transaction_commit_durably();
+
+		repl_transaction_begin();
+		replay_snapshot(run, route);
+		repl_transaction_commit();
+	}
+}
+
 /* Past the barrier, no transaction of the snapshot is still to come. */
 void
 repl_phase_join(Run *run)
@@ -125,9 +163,11 @@ repl_phase_join(Run *run)
 	foreach_item (Route, route, run->routes)
 	{
 		FlowTable *table = route->table;
+		bool was_joining = table->progress.phase == PHASE_JOINING;
 
 		if (!can_join(run, table))
 			continue;
+		replay_snapshot(run, route);
 
 		char *unsettled = repl_queue_replay(route, NULL, &run->throughput);
 
@@ -143,7 +183,8 @@ repl_phase_join(Run *run)
 		run->has_written = run->is_unsaved = run->may_have_cargo = true;
 
 		/* Surveys have passed over its capture while it was syncing. */
-		resetStringInfo(&run->activity);
+		if (was_joining)
+			resetStringInfo(&run->activity);
 	}
 }
 

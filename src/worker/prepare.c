@@ -9,6 +9,7 @@
 #include "utils/builtins.h"
 
 #include "support/support.h"
+#include "target/shards/shards.h"
 #include "worker/run.h"
 
 /* What was queued or half loaded before a restore may not have come along. */
@@ -113,6 +114,11 @@ reclaim_changed_tables(Run *run)
 			former.progress = repl_table_read_progress(table->id);
 		if (!table->is_placed || table->is_reshaped || table->is_paused || !repl_job_is_running())
 			repl_phase_reclaim(run, &former);
+		/* Other servers may have had this queue already, which is harmless only while it stays. */
+		if (table->is_paused && table->progress.phase == PHASE_HELD &&
+			repl_foreign_has_part(table->target))
+			repl_phase_resync(run, table, RESYNC_REPAIR,
+							  "it was paused while its changes were being written");
 		if (table->is_paused && !table->is_polled &&
 			(table->progress.phase == PHASE_REPLICATING || table->progress.phase == PHASE_HELD))
 			repl_phase_set(table, PHASE_JOINING);

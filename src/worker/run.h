@@ -142,6 +142,8 @@ extern void repl_phase_reclaim(Run *run, FlowTable *table);
 extern void repl_phase_refresh(Run *run);
 /* Lets the tables that can do so catch up from their queues. */
 extern void repl_phase_join(Run *run);
+/* Outside a transaction: applies what a snapshot contains of the queues of foreign targets. */
+extern void repl_phase_align_foreign(Run *run, const char *snapshot);
 extern void repl_phase_repair_unsettled(Run *run, FlowTable *table, const char *key);
 extern bool repl_phase_all_settled(const Run *run);
 

@@ -61,6 +61,7 @@ typedef struct Window
 	bool urgent;
 	bool is_full;
 	bool has_changes;
+	bool must_last; /* it queues changes that other servers will commit before we do */
 } Window;
 
 static Lane *
@@ -239,10 +240,11 @@ take_change(Window *window, const SourceEvent *event)
 	Lane *lane = lane_of(window, route);
 
 	if ((progress->phase == PHASE_REPLICATING || progress->phase == PHASE_HELD) &&
-		!window->holds_back)
+		!window->holds_back && !route->target.is_foreign)
 		deliver(window, lane, &change, event->stamp);
 	else
 		enqueue(window, lane, &change, event->stamp);
+	window->must_last |= route->target.is_foreign;
 	measure_lane(window, lane);
 	if (window->memory > repl_window_memory())
 		relieve(window);
@@ -388,7 +390,10 @@ repl_window(Run *run, const char *snapshot, const char *barrier)
 		repl_flow_store_position(run->flow->id, run->position.data, 0);
 		run->has_written = run->may_have_cargo = true;
 	}
-	repl_transaction_commit();
+	if (window.must_last)
+		repl_transaction_commit_durably();
+	else
+		repl_transaction_commit();
 	report_freshness(&window);
 	return window.urgent;
 }

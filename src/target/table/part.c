@@ -28,11 +28,16 @@ check_kind(Relation relation)
 {
 	char kind = relation->rd_rel->relkind;
 
+	/* The flow then plans anew, and writes the table another way. */
+	if (kind == RELKIND_FOREIGN_TABLE)
+		ereport(ERROR, errcode(ERRCODE_REPL_RESCAN),
+				errmsg("foreign table \"%s\" has become a partition of the target",
+					   RelationGetRelationName(relation)));
 	if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
 		!RelationIsPermanent(relation))
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("cannot replicate into relation \"%s\"", RelationGetRelationName(relation)),
-				errdetail("A target and its partitions must be local, logged tables."),
+				errdetail("A target and its partitions must be logged tables."),
 				errhint("Make it logged, detach the partition, or choose another target table."));
 }
 

@@ -17,6 +17,7 @@
 #include "utils/rel.h"
 
 #include "support/support.h"
+#include "target/shards/shards.h"
 #include "target/table/access.h"
 
 /* Holds the groups of the finest digest. */
@@ -24,6 +25,7 @@
 
 typedef struct LiveRows
 {
+	const Target *target;
 	Oid owner;
 	char **columns; /* per column of the layout: its quoted name */
 	char *from;		/* what follows FROM; it ends in a WHERE clause */
@@ -103,7 +105,8 @@ static LiveRows
 describe_live_rows(const Target *target, const Layout *layout)
 {
 	Relation relation = repl_access_open(target, AccessShareLock);
-	LiveRows rows = {.owner = relation->rd_rel->relowner,
+	LiveRows rows = {.target = target,
+					 .owner = relation->rd_rel->relowner,
 					 .columns = palloc(layout->ncolumns * sizeof(char *)),
 					 .from = restrict_to_live(target, layout, our_rows(target, relation))};
 
@@ -119,6 +122,7 @@ describe_live_rows(const Target *target, const Layout *layout)
 typedef struct RowReceiver
 {
 	DestReceiver base;
+	const Target *target;
 	const Layout *layout;
 	Row *row;
 	RowCallback callback;
@@ -152,7 +156,9 @@ receive_row(TupleTableSlot *slot, DestReceiver *self)
 	MemoryContextSwitchTo(receiver->caller);
 	GetUserIdAndSecContext(&owner, &restrictions);
 	SetUserIdAndSecContext(receiver->scope.user, receiver->scope.security_context);
+	repl_foreign_unwatch(receiver->target);
 	receiver->callback(receiver->arg, row);
+	repl_foreign_watch(receiver->target);
 	SetUserIdAndSecContext(owner, restrictions);
 	MemoryContextReset(receiver->per_row);
 	MemoryContextSwitchTo(executor);
@@ -174,6 +180,7 @@ read_rows(const LiveRows *rows, const Layout *layout, const char *condition, Row
 		  void *arg)
 {
 	RowReceiver receiver = {{receive_row, begin_receiving, end_receiving, end_receiving, DestNone},
+							rows->target,
 							layout,
 							repl_row_create(layout),
 							callback,
@@ -187,11 +194,13 @@ read_rows(const LiveRows *rows, const Layout *layout, const char *condition, Row
 
 	/* The callback may write, which it could not in parallel mode. */
 	repl_setting_override("max_parallel_workers_per_gather", "0");
+	repl_foreign_watch(rows->target);
 
 	int result = SPI_execute_extended(
 		psprintf("SELECT %s FROM %s AND %s", column_list(layout, NULL), rows->from, condition),
 		&options);
 
+	repl_foreign_unwatch(rows->target);
 	if (result < 0)
 		elog(ERROR, "could not read a target: %s", SPI_result_code_string(result));
 	repl_role_leave(receiver.scope);

@@ -202,3 +202,6 @@ repl_writer_close(Writer *writer)
 	release(writer);
 	return report;
 }
+
+const WriteMethods repl_table_writing = {repl_writer_open, repl_writer_apply, repl_writer_load,
+										 repl_writer_close, repl_target_delete_all};

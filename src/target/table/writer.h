@@ -106,6 +106,13 @@ repl_part_is_leaf(const Part *part)
 	return part->partitions == NULL;
 }
 
+/* The members of repl_table_writing. */
+extern Writer *repl_writer_open(const Target *target, WriteOptions options);
+extern void repl_writer_apply(Writer *writer, const Batch *batch);
+extern void repl_writer_load(Writer *writer, const Row *row);
+extern WriteReport repl_writer_close(Writer *writer);
+extern int64 repl_target_delete_all(const Target *target);
+
 /* writer.c */
 
 /* All that may run the table's code happens between these two, as its owner. */

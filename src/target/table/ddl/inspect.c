@@ -19,6 +19,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "target/shards/shards.h"
 #include "target/table/access.h"
 #include "target/table/ddl/ddl.h"
 
@@ -114,8 +115,9 @@ check_kind(Relation table, const char *name)
 	Form_pg_class form = table->rd_rel;
 	const char *reason = NULL;
 
-	if (form->relkind != RELKIND_RELATION && form->relkind != RELKIND_PARTITIONED_TABLE)
-		reason = "It is neither an ordinary nor a partitioned table.";
+	if (form->relkind != RELKIND_RELATION && form->relkind != RELKIND_PARTITIONED_TABLE &&
+		form->relkind != RELKIND_FOREIGN_TABLE)
+		reason = "It is neither an ordinary, a partitioned nor a foreign table.";
 	else if (form->relpersistence == RELPERSISTENCE_TEMP)
 		reason = "It is temporary.";
 	else if (form->relpersistence == RELPERSISTENCE_UNLOGGED)
@@ -221,8 +223,12 @@ bool
 repl_target_has_rows(const Target *target)
 {
 	RoleScope scope = repl_role_enter(repl_target_owner(target));
+
+	repl_foreign_watch(target);
+
 	bool has_rows = repl_sql_run("SELECT FROM %s LIMIT 1", repl_ddl_own_rows(target)) > 0;
 
+	repl_foreign_unwatch(target);
 	repl_role_leave(scope);
 	return has_rows;
 }

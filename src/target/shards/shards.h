@@ -1,0 +1,40 @@
+/*
+ * shards.h
+ *	  Targets that are foreign tables, or are partitioned over some.
+ *
+ * Their servers commit just before we do, so a crash in between has the same changes written again.
+ * Whole rows are therefore written by key, and a window's changes go through the table's queue: a
+ * longer run might net to nothing for a row that the first attempt has changed.
+ */
+#ifndef REPL_SHARDS_H
+#define REPL_SHARDS_H
+
+#include "support/watchdog.h"
+#include "target/sink.h"
+
+/* Takes no lock.  False for InvalidOid. */
+extern bool repl_foreign_has_part(Oid relation);
+/* Per column of the layout: does it help to choose a row's partition? */
+extern bool *repl_foreign_partition_columns(const Target *target);
+/* We do not alter such a table, so its user has added these columns, and they are empty. */
+extern bool repl_foreign_has_new_columns(const Target *target, const Layout *before);
+/* Reads a row of each foreign part, by which its server fixes what this transaction sees. */
+extern void repl_foreign_take_snapshots(const Target *target);
+
+/* These stand around whatever may wait for another server. */
+static inline void
+repl_foreign_watch(const Target *target)
+{
+	if (target->is_foreign)
+		repl_watchdog_begin((Watchdog){"a server of table", target->name, repl_target_timeout,
+									   "replication.target_timeout"});
+}
+
+static inline void
+repl_foreign_unwatch(const Target *target)
+{
+	if (target->is_foreign)
+		repl_watchdog_end();
+}
+
+#endif /* REPL_SHARDS_H */

@@ -1,0 +1,148 @@
+# Targets that are foreign tables, or are partitioned over foreign tables on two servers.
+use v5.36;
+use Replication::Test;
+use Test::More;
+
+my ($source_server, $target_server) = start_servers();
+my @servers = map { Replication::Test::Server->launch("shard$_") } 0, 1;
+my $COLUMNS = 'id int, region text, code int, tags int[], note text';
+my $ROWS = 'SELECT id, region, code, tags, note FROM orders';
+
+sub link_to ($database, $name, $shard)
+{
+	$database->sql(
+		"CREATE SERVER $name FOREIGN DATA WRAPPER postgres_fdw
+		 OPTIONS (host '127.0.0.1', port '${\ $shard->server->port }', dbname '${\ $shard->name }', batch_size '1000');
+		 CREATE USER MAPPING FOR postgres SERVER $name");
+	return;
+}
+
+# The shards have a column that the flow does not know of.
+sub sharded_flow ($capture, %options)
+{
+	my $flow = new_flow('shards', capture => $capture, %options);
+	my @shards = map { $_->new_database('shard') } @servers;
+	$flow->source->sql(
+		"CREATE TABLE orders ($COLUMNS, PRIMARY KEY (id)); ALTER TABLE orders ALTER note SET STORAGE EXTERNAL;
+		 INSERT INTO orders SELECT i, (ARRAY['EU', 'US'])[i % 2 + 1], i, ARRAY[i], 'it''s ' || i FROM generate_series(1, 3000) i;
+		 UPDATE orders SET note = repeat('long', 3000) WHERE id <= 4");
+	$flow->target->sql("CREATE TABLE orders ($COLUMNS) PARTITION BY LIST (region)");
+	for my $i (0, 1)
+	{
+		$shards[$i]->sql("CREATE TABLE orders ($COLUMNS, seen boolean, PRIMARY KEY (id), UNIQUE (code), CHECK (code <> -1))");
+		link_to($flow->target, "shard$i", $shards[$i]);
+		$flow->target->sql(
+			"CREATE FOREIGN TABLE orders_$i PARTITION OF orders FOR VALUES IN ('${\ (qw(EU US))[$i] }')
+			 SERVER shard$i OPTIONS (table_name 'orders')");
+	}
+	$flow->add_table('orders')->start;
+	return ($flow, @shards);
+}
+
+# Stops the target while a deferred trigger holds up a shard's commit, which then goes through.
+sub crash_between_commits ($flow, $shards, $change)
+{
+	$_->sql(
+		'CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
+		 AS $$BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END$$;
+		 CREATE CONSTRAINT TRIGGER hold AFTER INSERT ON orders INITIALLY DEFERRED
+		 FOR EACH ROW EXECUTE FUNCTION public.hold()') for @$shards;
+	my @holders = map { $_->session('SELECT pg_advisory_lock(1)') } @$shards;
+	$flow->source->sql($change);
+	wait_until(
+		'a shard to commit',
+		sub {
+			grep { $_->sql(q{SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted}) } @$shards;
+		});
+	$target_server->stop('immediate');
+	$_->quit for @holders;
+	return;
+}
+
+for my $capture (captures())
+{
+	my ($flow, @shards) = sharded_flow($capture);
+	my $same = sub ($name) { $flow->converges($name, [ $ROWS, $ROWS ]) };
+	$same->('the load');
+	$flow->is(join(' ', map { $_->sql('SELECT count(*), min(region), max(region) FROM orders') } @shards),
+		'1500|EU|EU 1500|US|US', 'each shard has its own rows');
+
+	$_->sql('UPDATE orders SET seen = true') for @shards;
+	$flow->source->sql(
+		q{UPDATE orders SET tags = ARRAY[id, NULL], note = NULLIF(note, 'it''s 9') WHERE id BETWEEN 5 AND 700;
+		  UPDATE orders SET region = 'EU' WHERE id = 1; UPDATE orders SET id = 5000 WHERE id = 2;
+		  DELETE FROM orders WHERE id > 2500 AND id < 4000; INSERT INTO orders VALUES (6000, 'US', 6000)});
+	$same->('updates, a move between shards, a new key, deletes and inserts');
+	$flow->is($shards[0]->sql('SELECT string_agg(id::text, \' \' ORDER BY id) FROM orders WHERE seen IS NULL'),
+		'1 5000', 'updated rows keep what only the shard has');
+
+	$flow->source->sql('UPDATE orders SET code = 22 - code WHERE id IN (10, 12)');
+	$same->('rows that trade a unique value');
+
+	crash_between_commits($flow, \@shards, q{INSERT INTO orders VALUES (7000, 'EU', 7000), (7001, 'US', 7001)});
+	wait_until('a shard to have a row', sub { grep { $_->sql('SELECT count(*) FROM orders WHERE id >= 7000') } @shards });
+	$flow->source->sql('DELETE FROM orders WHERE id >= 7000');
+	$target_server->start;
+	$same->('a row that a shard committed before our crash, and that is deleted meanwhile');
+	$flow->is($flow->events('reconciled'), '', 'all that without a reconcile');
+
+	$servers[1]->stop;
+	$flow->source->sql('UPDATE orders SET code = code + 10000 WHERE id < 100');
+	$flow->wait_for_state('retrying');
+	$flow->like($flow->status('last_error'), qr/shard1|connection/, 'a shard that is down is named');
+	$servers[1]->start;
+	$same->('and catches up');
+
+	my $writers = $flow->source->start_writers("\\set id random(1, 2000)\nUPDATE orders SET tags = ARRAY[txid_current()::int] WHERE id = :id");
+	$flow->is($flow->result('verify'), 'public.orders|2501|0|0|0', 'verify under writes') for 1, 2;
+	$writers->stop;
+	$flow->sync;
+	$shards[0]->sql('DELETE FROM orders WHERE id = 20; UPDATE orders SET note = NULL WHERE id = 22');
+	$flow->is($flow->result('repair'), 'public.orders|2501|1|0|1', 'repair mends a shard');
+
+	$flow->source->sql('UPDATE orders SET code = -1 WHERE id = 30');
+	$flow->fails_with(qr/violates check constraint/, 'a row that a shard refuses');
+	$flow->source->sql('UPDATE orders SET code = -30 WHERE id = 30');
+	$flow->resume;
+	$same->('and that is mended on the source');
+
+	$flow->source->sql('ALTER TABLE orders RENAME note TO remark');
+	$flow->fails_with(qr/has no column "remark"/, 'a column that the target lacks');
+	$_->sql('ALTER TABLE orders ADD remark text') for @shards, $flow->target;
+	$flow->resume->converges('is filled once it is there', [ ('SELECT id, remark FROM orders') x 2 ]);
+
+	$flow->source->sql(q{TRUNCATE orders; INSERT INTO orders VALUES (1, 'US', 1)});
+	$flow->converges('a truncation', [ ('SELECT id, region FROM orders') x 2 ]);
+	$flow->finish;
+}
+
+{
+	my $flow = new_flow('foreign', on_error => 'quarantine');
+	my $shard = $servers[0]->new_database('foreign');
+	my $columns = 'a int, b text, n int';
+	$flow->source->sql(
+		"CREATE TABLE t ($columns, PRIMARY KEY (a, b)); CREATE TABLE bare ($columns);
+		 INSERT INTO t SELECT i / 3, i % 3, i FROM generate_series(1, 300) i");
+	$shard->sql("CREATE TABLE t ($columns, PRIMARY KEY (a, b), CHECK (n > 0))");
+	link_to($flow->target, 'far', $shard);
+	$flow->target->sql("CREATE FOREIGN TABLE t ($columns) SERVER far");
+	$flow->refuses('add_table', { source_table => 'bare', target_table => 't' }, qr/needs the key of public.bare/, 'no key');
+	$flow->refuses('add_table', { source_table => 't', write_mode => 'append' }, qr/only write_mode 'mirror'/, 'another mode');
+	$flow->add_table('t')->start->converges('a foreign table with a key of two columns', [ ('TABLE t') x 2 ]);
+
+	$flow->source->sql(q{UPDATE t SET n = 150 - n WHERE n <= 150; DELETE FROM t WHERE a > 90});
+	$flow->converges('a bad row holds up no other', [ 'SELECT * FROM t WHERE n > 0', 'SELECT * FROM t WHERE (a, b) <> (50, \'0\')' ]);
+	$flow->is($flow->status('key', 'rejects'), '(a, b)=(50, 0)', 'and is in quarantine');
+
+	$target_server->configure('replication.target_timeout' => '300ms');
+	my $holder = $shard->session('BEGIN; LOCK t');
+	$flow->source->sql('UPDATE t SET n = 7');
+	$flow->wait_for_state('retrying');
+	$flow->like($flow->status('last_error'), qr/a server of table "t" has not answered for 300 ms/, 'a silent server');
+	$holder->quit;
+	$target_server->configure('replication.target_timeout' => undef);
+	$flow->converges('is tried again', [ ('TABLE t') x 2 ]);
+	$flow->finish;
+}
+
+done_testing();
