@@ -93,7 +93,7 @@ for my $capture (captures())
 	$servers[1]->start;
 	$same->('and catches up');
 
-	my $writers = $flow->source->start_writers("\\set id random(1, 2000)\nUPDATE orders SET tags = ARRAY[txid_current()::int] WHERE id = :id");
+	my $writers = $flow->source->start_writers("\\set id random(1, 2000)\nUPDATE orders SET tags = ARRAY[txid_current()::int] WHERE id = :id;\n");
 	$flow->is($flow->result('verify'), 'public.orders|2501|0|0|0', 'verify under writes') for 1, 2;
 	$writers->stop;
 	$flow->sync;
@@ -117,7 +117,7 @@ for my $capture (captures())
 }
 
 {
-	my $flow = new_flow('foreign', on_error => 'quarantine');
+	my $flow = new_flow('far_table', on_error => 'quarantine');
 	my $shard = $servers[0]->new_database('foreign');
 	my $columns = 'a int, b text, n int';
 	$flow->source->sql(

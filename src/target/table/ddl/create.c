@@ -195,5 +195,5 @@ repl_target_discard_load(const Target *target)
 		repl_sql_run("TRUNCATE %s%s", target->partition_by != NULL ? "" : "ONLY ",
 					 repl_ddl_table_name(target->relation));
 	else
-		repl_target_delete_all(target);
+		repl_table_writing.delete_all(target);
 }
