@@ -207,6 +207,26 @@ begin_route(const Flow *flow, Source *source, FlowTable *table, const char *docu
 	return route;
 }
 
+/* Only whole rows that are written by a sound key can be written twice without harm. */
+static void
+check_foreign_target(const Route *route)
+{
+	const FlowTable *table = route->table;
+	char *name = quote_qualified_identifier(route->target.schema, route->target.name);
+
+	if (table->write_mode != WRITE_MIRROR)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("target %s is stored on other servers, where only write_mode 'mirror' works",
+					   name),
+				errhint("Feed a local table in that mode, and send it on with a second flow."));
+	if (route->layout->nkeys == 0 ||
+		(repl_table_streams(table) && !route->transform->key_is_unique))
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("target %s is stored on other servers, and needs the key of %s", name,
+					   table->label),
+				errhint("Give the source table a primary key, and keep its columns as they are."));
+}
+
 static void
 plan_transform(Route *route, TypePolicy policy)
 {
@@ -228,26 +248,8 @@ plan_transform(Route *route, TypePolicy policy)
 	route->feed = &route->transform->feed;
 	route->stored = repl_mode_layout(route->table, route->layout);
 	route->target.layout = &route->stored;
-}
-
-/* Only whole rows that are written by a sound key can be written twice without harm. */
-static void
-check_foreign_target(const Route *route)
-{
-	const FlowTable *table = route->table;
-	char *name = quote_qualified_identifier(route->target.schema, route->target.name);
-
-	if (table->write_mode != WRITE_MIRROR)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("target %s is stored on other servers, where only write_mode 'mirror' works",
-					   name),
-				errhint("Feed a local table in that mode, and send it on with a second flow."));
-	if (route->layout->nkeys == 0 ||
-		(repl_table_streams(table) && !route->transform->key_is_unique))
-		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
-				errmsg("target %s is stored on other servers, and needs the key of %s", name,
-					   table->label),
-				errhint("Give the source table a primary key, and keep its columns as they are."));
+	if (route->target.is_foreign)
+		check_foreign_target(route);
 }
 
 /* Once the target has all the columns. */
@@ -269,8 +271,6 @@ end_route(Route *route)
 								 (route->table->ignores_deletes && route->layout->nkeys > 0);
 	route->feed->whole_old_rows |=
 		route->feed->every_version || route->outlet != NULL || route->target.is_foreign;
-	if (route->target.is_foreign)
-		check_foreign_target(route);
 	repl_route_plan_tracking(route);
 }
 

@@ -190,7 +190,8 @@ for my $capture (captures())
 		replays($later[0], $lake, 'a chain of flows into files');
 		$later[1]->converges('and into this database', [ 'TABLE t', 'TABLE copy.t' ]);
 	}
-	$later[1]->refuses('alter_flow', { reset => '{target_schema}' }, qr/its own target/, 'a table onto itself');
+	$first->target->sql('CREATE TABLE copy.own (id int)');
+	$later[1]->refuses('add_table', { source_table => 'copy.own' }, qr/its own target/, 'a table onto itself');
 	$_->drop for @later;
 	$first->finish;
 	$first->is($first->with(source => $first->target)->leftovers, '', 'nothing is left here');
