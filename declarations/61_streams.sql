@@ -15,7 +15,7 @@ CREATE TABLE replication.stream_items (
     retention     interval,                  -- NULL for ever
     clock         timestamptz NOT NULL DEFAULT '-infinity',
     clock_set     timestamptz,
-    held_clock    timestamptz NOT NULL DEFAULT '-infinity',  -- stands still while a flow loads
+    held_clock    timestamptz NOT NULL DEFAULT '-infinity',  -- stands still while a flow is behind
     fence_clock   timestamptz NOT NULL DEFAULT '-infinity',  -- which all writers from fence_xid on go by
     fence_xid     bigint NOT NULL DEFAULT 0,
     safe_clock    timestamptz NOT NULL DEFAULT '-infinity',  -- which no writer is behind

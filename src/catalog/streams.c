@@ -254,10 +254,33 @@ repl_stream_clock(int stream)
 		repl_number(stream)));
 }
 
-bool
-repl_stream_is_loading(Oid relation)
+List *
+repl_stream_feeders(Oid relation)
 {
-	return QUERY("SELECT 1 FROM replication.table_states WHERE target = $1::oid"
-				 " AND phase IN ('syncing', 'joining') LIMIT 1",
-				 oid_text(relation)) != NIL;
+	List *rows = QUERY(
+		"SELECT f.id, t.phase <> 'replicating' FROM replication.table_states t"
+		" JOIN replication.flows f ON f.id = t.flow_id"
+		" JOIN replication.flow_states s ON s.flow_id = f.id"
+		" WHERE t.target = $1::oid AND f.wanted = 'running' AND (t.phase IN ('syncing', 'joining')"
+		" OR t.phase = 'replicating' AND s.capture IN ('log', 'trigger')"
+		" AND NOT f.settings ? 'schedule' AND s.fault IS DISTINCT FROM 'failed')",
+		oid_text(relation));
+	List *feeders = NIL;
+
+	foreach_item (char *, row, rows)
+	{
+		Feeder *feeder = palloc(sizeof(Feeder));
+
+		*feeder = (Feeder){(int) repl_to_number(row[0]), repl_to_flag(row[1])};
+		feeders = lappend(feeders, feeder);
+	}
+	return feeders;
+}
+
+bool
+repl_feeder_has_written(int table)
+{
+	return repl_to_flag(QUERY_VALUE("SELECT loaded OR rows_loaded > 0 FROM replication.table_states"
+									" WHERE table_id = $1::int",
+									repl_number(table)));
 }

@@ -72,6 +72,13 @@ typedef struct LateCount
 	int64 events;
 } LateCount;
 
+/* A running flow that has a stream for a target. */
+typedef struct Feeder
+{
+	int flow;
+	bool is_loading;
+} Feeder;
+
 static inline bool
 repl_item_is_pattern(const StreamItem *item)
 {
@@ -108,7 +115,10 @@ extern void repl_arrival_insert(int stream, const Arrival *arrival);
 extern bool repl_arrivals_fold(int stream);
 /* With the arrivals that are not yet added up. */
 extern TimestampTz repl_stream_clock(int stream);
-/* Is a flow loading the table, or holding back changes for it? */
-extern bool repl_stream_is_loading(Oid relation);
+
+/* The Feeders of the table that are loading it, or ought to be keeping up with their source. */
+extern List *repl_stream_feeders(Oid relation);
+/* Has that table of a flow finished a load, or committed a part of one? */
+extern bool repl_feeder_has_written(int table);
 
 #endif /* REPL_CATALOG_STREAMS_H */

@@ -91,6 +91,7 @@ typedef struct FlowSlot
 	char blocker[256];
 	bool needs_herald; /* the blocker came or went, and whoever waits cannot commit to say so */
 	bool caught_up;
+	TimestampTz last_caught_up;
 	TimestampTz fresh_as_of;
 	int64 backlog_bytes; /* -1 if unknown */
 

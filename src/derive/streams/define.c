@@ -290,7 +290,7 @@ over_stored_events(const Recipe *recipe)
 {
 	return psprintf("WITH " EVENTS_NAME " AS NOT MATERIALIZED (SELECT * FROM ONLY %s) %s",
 					repl_relation_text(recipe->stream),
-					recipe->methods->intake(recipe, repl_sql_time(recipe, DT_NOBEGIN)));
+					recipe->methods->intake(recipe, repl_sql_time(recipe->time, DT_NOBEGIN)));
 }
 
 static char *

@@ -302,7 +302,7 @@ feed(const Inlet *inlet, Outlet *outlet, int64 events, TimestampTz cutoff)
 	repl_role_leave(scope);
 }
 
-/* A load brings events in no order, so meanwhile a flow goes by the clock from before it. */
+/* While a flow loads or catches up, flows go by the clock from before that. */
 static void
 take_events(const Events *events, bool is_from_flow)
 {
@@ -319,7 +319,7 @@ take_events(const Events *events, bool is_from_flow)
 	LockDatabaseObject(RelationRelationId, relation, WRITERS_LOCK, RowExclusiveLock);
 
 	const Inlet *inlet = find_inlet(events->table);
-	TimestampTz clock = is_from_flow && repl_stream_is_loading(relation)
+	TimestampTz clock = is_from_flow && repl_stream_awaits_flow(relation)
 							? repl_item_read(inlet->stream->id)->held_clock
 							: repl_stream_clock(inlet->stream->id);
 	TimestampTz *cutoffs = find_cutoffs(inlet, clock, &arrival);

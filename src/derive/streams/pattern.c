@@ -53,7 +53,7 @@ prepare(Recipe *recipe, Query *definition)
 static char *
 intake(const Recipe *recipe, const char *cutoff)
 {
-	const char *at_once = repl_sql_time(recipe, DT_NOBEGIN);
+	const char *at_once = repl_sql_time(recipe->time, DT_NOBEGIN);
 	const char *names = keys(recipe, "k");
 
 	return psprintf(
@@ -119,7 +119,7 @@ settle(Round *round)
 {
 	const Recipe *recipe = round->recipe;
 	const char *ripe = psprintf("fresh AND last_at <= %s",
-								repl_sql_time(recipe, repl_time_shift(round->horizon, -1)));
+								repl_sql_time(recipe->time, repl_time_shift(round->horizon, -1)));
 
 	if (repl_round_keep(round, "replication_touched",
 						psprintf("SELECT DISTINCT first_at, v1%s FROM %s WHERE %s",
@@ -139,8 +139,9 @@ prune(Round *round, TimestampTz cutoff)
 {
 	const Recipe *recipe = round->recipe;
 
-	repl_round_run(psprintf("DELETE FROM %s WHERE NOT fresh AND last_at < %s", recipe->state,
-							repl_sql_time(recipe, repl_time_shift(cutoff, -recipe->output->span))));
+	repl_round_run(
+		psprintf("DELETE FROM %s WHERE NOT fresh AND last_at < %s", recipe->state,
+				 repl_sql_time(recipe->time, repl_time_shift(cutoff, -recipe->output->span))));
 }
 
 const OutputMethods repl_pattern_methods = {prepare, intake, settle, prune};

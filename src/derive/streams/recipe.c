@@ -203,9 +203,9 @@ repl_sql_duration(int64 microseconds)
 
 /* The time zone is pinned to UTC, so both types read the text alike. */
 char *
-repl_sql_time(const Recipe *recipe, TimestampTz time)
+repl_sql_time(EventTime like, TimestampTz time)
 {
-	return psprintf("%s '%s'", recipe->time.type == TIMESTAMPOID ? "timestamp" : "timestamptz",
+	return psprintf("%s '%s'", like.type == TIMESTAMPOID ? "timestamp" : "timestamptz",
 					timestamptz_to_str(time));
 }
 

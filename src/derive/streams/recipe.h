@@ -116,7 +116,7 @@ extern TimestampTz repl_time_shift(TimestampTz time, int64 microseconds);
 
 extern char *repl_sql_numbered(const char *stem, int count);
 extern char *repl_sql_duration(int64 microseconds);
-extern char *repl_sql_time(const Recipe *recipe, TimestampTz time);
+extern char *repl_sql_time(EventTime like, TimestampTz time);
 /* Like the next, it takes lists of keys. */
 extern char *repl_sql_hash(const char *keys);
 extern char *repl_sql_same_keys(const char *keys, const char *others);
@@ -134,6 +134,7 @@ extern TimestampTz repl_window_last_end(const StreamItem *window, TimestampTz ti
 
 /* round.c: the statements of a round all see the same commits, and each other's changes. */
 
+/* "recipe" is NULL for work on the stream's own table. */
 extern Round *repl_round_begin(Recipe *recipe, TimestampTz horizon);
 extern void repl_round_end(Round *round);
 /* Returns the number of rows. */
@@ -156,6 +157,11 @@ extern TimestampTz repl_round_time(const char *sql);
 extern void repl_results_write(Round *round, const char *query);
 /* The list of the results' key columns, each after "prefix". */
 extern char *repl_results_keys(const Recipe *recipe, const char *prefix);
+
+/* flows.c */
+
+/* Is a flow yet to bring events that may be older than those the stream has had? */
+extern bool repl_stream_awaits_flow(Oid stream);
 
 /* intake.c */
 

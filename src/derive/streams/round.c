@@ -29,7 +29,8 @@ repl_round_begin(Recipe *recipe, TimestampTz horizon)
 	PushCopiedSnapshot(GetLatestSnapshot());
 
 	/* State comes and goes too fast for its statistics to mean anything. */
-	repl_setting_override("enable_seqscan", "off");
+	if (recipe != NULL)
+		repl_setting_override("enable_seqscan", "off");
 	return round;
 }
 

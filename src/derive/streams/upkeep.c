@@ -113,29 +113,40 @@ run_round(const StreamItem *stream, StreamItem *output)
 
 /* The column has no index of ours, which would slow every writer down. */
 static void
-sweep_events(StreamItem *stream)
+delete_events(StreamItem *stream, TimestampTz until)
+{
+	EventTime time = repl_event_time(stream->relation);
+	const char *table = repl_relation_text(stream->relation);
+	const char *column = quote_identifier(get_attname(stream->relation, time.column, false));
+	const char *old =
+		psprintf("FROM ONLY %s WHERE %s < %s", table, column, repl_sql_time(time, until));
+	TimestampTz newest = repl_round_time(psprintf("SELECT max(%s) %s", column, old));
+
+	if (newest != DT_NOEND)
+	{
+		repl_round_run(psprintf("DELETE %s", old));
+		stream->pruned_until = Max(stream->pruned_until, newest + 1);
+	}
+	if (repl_round_read(psprintf("SELECT FROM ONLY %s LIMIT 1", table)) > 0)
+		stream->due = GetCurrentTimestamp();
+}
+
+static void
+sweep(StreamItem *stream)
 {
 	stream->due = DT_NOEND;
 	if (stream->retention <= 0 || TIMESTAMP_NOT_FINITE(stream->clock))
 		return;
 
-	TimestampTz until = present_time(stream) - stream->retention;
-	const char *table = repl_relation_text(stream->relation);
-	Recipe recipe = {.time = repl_event_time(stream->relation)};
-	const char *column = quote_identifier(get_attname(stream->relation, recipe.time.column, false));
 	RoleScope scope = repl_role_enter(repl_relation_owner(stream->relation));
 
 	repl_settings_pin(false);
 
-	Round *round = repl_round_begin(&recipe, until);
+	Round *round = repl_round_begin(NULL, DT_NOBEGIN);
 
-	repl_round_run(psprintf("DELETE FROM ONLY %s WHERE %s < %s", table, column,
-							repl_sql_time(&recipe, until)));
-	if (repl_round_read(psprintf("SELECT FROM ONLY %s LIMIT 1", table)) > 0)
-		stream->due = GetCurrentTimestamp();
+	delete_events(stream, present_time(stream) - stream->retention);
 	repl_round_end(round);
 	repl_role_leave(scope);
-	stream->pruned_until = Max(stream->pruned_until, until);
 }
 
 /* An output rests for as long as it has worked, so that it cannot keep a processor to itself. */
@@ -146,7 +157,7 @@ repl_item_work(const StreamItem *stream, StreamItem *item)
 	int64 rest = Max(Min(item->retention / SWEEPS_PER_RETENTION, LONGEST_SWEEP), SHORTEST_SWEEP);
 
 	if (item->kind == ITEM_STREAM)
-		sweep_events(item);
+		sweep(item);
 	else
 		run_round(stream, item);
 
@@ -199,7 +210,7 @@ move_clocks(StreamItem *stream)
 		stream->fence_clock = stream->held_clock;
 		stream->fence_xid = U64FromFullTransactionId(ReadNextFullTransactionId());
 	}
-	if (stream->held_clock < stream->clock && !repl_stream_is_loading(stream->relation))
+	if (stream->held_clock < stream->clock && !repl_stream_awaits_flow(stream->relation))
 		stream->held_clock = stream->clock;
 	if (stream->safe_clock != before.safe_clock || stream->held_clock != before.held_clock ||
 		stream->fence_clock != before.fence_clock)
@@ -240,7 +251,7 @@ gather(void *arg)
 		if (repl_arrivals_fold(stream->id))
 			stream = repl_item_read(stream->id);
 		move_clocks(stream);
-		if (had_writers || stream->safe_clock < stream->held_clock)
+		if (had_writers || stream->safe_clock < stream->clock)
 			step->again = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
 	}
 	repl_transaction_commit();

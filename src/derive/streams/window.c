@@ -65,7 +65,7 @@ static char *
 bin(const Recipe *recipe, int64 width, const char *time)
 {
 	return psprintf("date_bin(%s, %s, %s)", repl_sql_duration(width), time,
-					repl_sql_time(recipe, ORIGIN));
+					repl_sql_time(recipe->time, ORIGIN));
 }
 
 static int64
@@ -143,8 +143,8 @@ ripe_condition(const Round *round)
 	if (!window->is_final ||
 		(!has_sessions(recipe) && until == repl_window_last_end(window, window->emitted_until)))
 		return "false";
-	return psprintf("NOT fresh AND last_at >= %s AND last_at < %s", repl_sql_time(recipe, since),
-					repl_sql_time(recipe, until));
+	return psprintf("NOT fresh AND last_at >= %s AND last_at < %s",
+					repl_sql_time(recipe->time, since), repl_sql_time(recipe->time, until));
 }
 
 static bool
@@ -201,7 +201,7 @@ session_scope(const Recipe *recipe)
 {
 	return psprintf("SELECT (SELECT min(first_at) FROM %s s) AS since, %s AS until%s"
 					" FROM replication_touched t",
-					repl_sql_lookup(recipe, "t", "true"), repl_sql_time(recipe, DT_NOEND),
+					repl_sql_lookup(recipe, "t", "true"), repl_sql_time(recipe->time, DT_NOEND),
 					keys(recipe));
 }
 
@@ -212,7 +212,7 @@ session_members(const Round *round)
 
 	return psprintf("SELECT * FROM (%s) r WHERE window_end < %s",
 					in_sessions(recipe, rows_by_key(recipe, SCOPE_NAME)),
-					repl_sql_time(recipe, latest_end(round)));
+					repl_sql_time(recipe->time, latest_end(round)));
 }
 
 /* A ripe row also belongs to earlier windows, whose other rows may have been pruned. */
@@ -226,8 +226,8 @@ fixed_scope(const Round *round)
 					" generate_series(%s, first_at - %s, %s) since WHERE since BETWEEN %s AND %s",
 					keys(recipe), bin(recipe, window->slide, "first_at"),
 					repl_sql_duration(window->span - 1), repl_sql_duration(-window->slide),
-					repl_sql_time(recipe, first_open_start(window, window->pruned_until)),
-					repl_sql_time(recipe, repl_time_shift(latest_end(round), -window->span)));
+					repl_sql_time(recipe->time, first_open_start(window, window->pruned_until)),
+					repl_sql_time(recipe->time, repl_time_shift(latest_end(round), -window->span)));
 }
 
 static char *
@@ -265,7 +265,7 @@ next_ripening(const Round *round)
 											 : first_open_start(window, round->horizon);
 	TimestampTz next =
 		repl_round_time(psprintf("SELECT min(last_at) FROM %s WHERE NOT fresh AND last_at >= %s",
-								 recipe->state, repl_sql_time(recipe, since)));
+								 recipe->state, repl_sql_time(recipe->time, since)));
 
 	if (has_sessions(recipe))
 		return repl_time_shift(next, window->span + 1);
@@ -298,12 +298,12 @@ prune(Round *round, TimestampTz cutoff)
 	TimestampTz until = has_sessions(recipe) ? repl_time_shift(cutoff, -window->span)
 											 : first_open_start(window, cutoff);
 	const char *old = psprintf("%s WHERE NOT fresh AND last_at < %s", recipe->state,
-							   repl_sql_time(recipe, until));
+							   repl_sql_time(recipe->time, until));
 
 	if (has_sessions(recipe) && !merges(recipe))
 		old = psprintf("%s WHERE ctid = ANY (ARRAY(SELECT id FROM (%s) r WHERE window_end < %s))",
 					   recipe->state, in_sessions(recipe, rows_by_key(recipe, old)),
-					   repl_sql_time(recipe, cutoff));
+					   repl_sql_time(recipe->time, cutoff));
 	repl_round_run(psprintf("DELETE FROM %s", old));
 }
 

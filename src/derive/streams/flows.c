@@ -1,0 +1,96 @@
+/*
+ * flows.c
+ *	  Keeps a flow from giving a stream an event twice, and its loads and backlogs from being late.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "derive/streams/flows.h"
+#include "derive/streams/recipe.h"
+#include "worker/shared.h"
+
+/* A flow that has not caught up for this long is working off a backlog, or cut off. */
+#define BEHIND_MS (3 * PROBE_INTERVAL_MS)
+
+static StreamItem *
+stream_of(const Route *route)
+{
+	StreamItem *item = route->outlet == NULL ? repl_item_find(route->target.relation) : NULL;
+
+	return item != NULL && item->kind == ITEM_STREAM ? item : NULL;
+}
+
+bool
+repl_stream_discards(const Route *route)
+{
+	const StreamItem *stream = stream_of(route);
+
+	return stream != NULL && stream->retention == 0;
+}
+
+bool
+repl_stream_has_let_go(const Route *route)
+{
+	const StreamItem *stream = stream_of(route);
+
+	return stream != NULL && (stream->retention == 0 || stream->pruned_until != DT_NOBEGIN) &&
+		   repl_feeder_has_written(route->table->id);
+}
+
+Expiry *
+repl_stream_expiry(const Route *route)
+{
+	if (!repl_stream_has_let_go(route))
+		return NULL;
+
+	const StreamItem *stream = stream_of(route);
+	const char *column =
+		get_attname(stream->relation, repl_event_time(stream->relation).column, false);
+	Expiry *expiry = palloc(sizeof(Expiry));
+
+	*expiry = (Expiry){repl_layout_find(route->layout, column), stream->pruned_until};
+	if (stream->retention == 0 || expiry->column < 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot tell which rows of %s stream \"%s\" has had", route->table->label,
+				   get_rel_name(stream->relation)),
+			stream->retention == 0 ? errdetail("The stream has no retention.")
+								   : errdetail("The source does not give their event time."),
+			errhint("Polling and reconciling need a retention, and the source's event time. To go "
+					"on with new changes only, call alter_table with load_type => 'delta_only'."));
+	return expiry;
+}
+
+static bool
+is_behind(int flow)
+{
+	bool behind = true;
+
+	repl_shared_lock();
+	for (int i = 0; i < repl_shared->nslots; i++)
+	{
+		const FlowSlot *slot = &repl_shared->slots[i];
+
+		if (slot->database == MyDatabaseId && slot->flow == flow)
+			behind =
+				!slot->caught_up &&
+				TimestampDifferenceExceeds(slot->last_caught_up, GetCurrentTimestamp(), BEHIND_MS);
+	}
+	repl_shared_unlock();
+	return behind;
+}
+
+/* A load has no order, and a backlog none among its partitions, or among flows. */
+bool
+repl_stream_awaits_flow(Oid stream)
+{
+	List *feeders = repl_stream_feeders(stream);
+
+	foreach_item (Feeder, feeder, feeders)
+		if (feeder->is_loading || is_behind(feeder->flow))
+			return true;
+	return false;
+}
