@@ -175,6 +175,17 @@ check_format(WrapperOptions options)
 				  "format json");
 }
 
+void
+repl_files_check_disk_rights(Oid user)
+{
+	if (!has_privs_of_role(user, ROLE_PG_WRITE_SERVER_FILES))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to write to a file:// url"),
+				errdetail("Role \"%s\" lacks the privileges of pg_write_server_files.",
+						  GetUserNameFromId(user, false)),
+				errhint("Have a superuser grant pg_write_server_files, or use an object store."));
+}
+
 static void
 check_store(WrapperOptions options, Scheme scheme, Oid user)
 {
@@ -182,12 +193,8 @@ check_store(WrapperOptions options, Scheme scheme, Oid user)
 	check_applies(options, "ca_file", scheme != SCHEME_FILE, "object stores");
 	check_applies(options, "region", scheme == SCHEME_S3 || scheme == SCHEME_GS, "s3:// and gs://");
 	check_applies(options, "account_name", scheme == SCHEME_AZ, "az://");
-	if (scheme == SCHEME_FILE && !has_privs_of_role(user, ROLE_PG_WRITE_SERVER_FILES))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to write to a file:// url"),
-				errdetail("Role \"%s\" lacks the privileges of pg_write_server_files.",
-						  GetUserNameFromId(user, false)),
-				errhint("Have a superuser grant pg_write_server_files, or use an object store."));
+	if (scheme == SCHEME_FILE)
+		repl_files_check_disk_rights(user);
 }
 
 static Place
@@ -258,6 +265,7 @@ repl_files_options(const SinkConfig *config)
 							  list_concat_copy(config->server->options, config->mapping)};
 	FilesOptions files = {
 		.server = config->server->servername,
+		.user = config->user,
 		.place = checked_place(options, config->user),
 		.grouping = repl_option_choice(options, "group_by"),
 		.file_size = repl_option_number(options, "file_size"),

@@ -41,6 +41,7 @@ typedef struct Place
 typedef struct FilesOptions
 {
 	const char *server;
+	Oid user;
 	Place place;
 	Grouping grouping;
 	int64 file_size;
@@ -68,6 +69,7 @@ typedef struct FilesOptions
 extern PGDLLEXPORT void repl_files_validate(List *given, Oid catalog);
 /* Raises an error unless config->user may write there, and has credentials if it takes some. */
 extern FilesOptions repl_files_options(const SinkConfig *config);
+extern void repl_files_check_disk_rights(Oid user);
 /* The url of a file or folder below the prefix. */
 extern char *repl_files_url(const FilesOptions *options, const char *path);
 

@@ -125,9 +125,11 @@ disk_find(Store *store, Search search)
 	return names;
 }
 
+/* A flow may run for months, and the right may be revoked meanwhile. */
 static Draft *
 disk_draft(Store *store, const char *folder, const char *name)
 {
+	repl_files_check_disk_rights(store->options->user);
 	make_folder(full_path(store, folder, ""));
 	return repl_draft_create(full_path(store, folder, name));
 }
