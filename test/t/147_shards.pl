@@ -1,6 +1,8 @@
 # Targets that are foreign tables, or are partitioned over foreign tables on two servers.
 use v5.36;
+use PostgreSQL::Test::Utils ();
 use Replication::Test;
+use Replication::Test::Page qw(run_page);
 use Test::More;
 
 my ($source_server, $target_server) = start_servers();
@@ -143,6 +145,20 @@ for my $capture (captures())
 	$target_server->configure('replication.target_timeout' => undef);
 	$flow->converges('is tried again', [ ('TABLE t') x 2 ]);
 	$flow->finish;
+}
+
+{
+	my $target = $target_server->new_database('page');
+	$target->sql('CREATE EXTENSION replication CASCADE');
+	my %replace = ('/srv/lake' => PostgreSQL::Test::Utils::tempdir());
+	for my $side (qw(west east))
+	{
+		my $shard = $servers[ $side eq 'east' ]->new_database('page');
+		$shard->sql('CREATE TABLE orders (id int PRIMARY KEY, amount numeric(10, 2))');
+		$replace{"host '${side}1', dbname 'shard'"} =
+		  sprintf "host '127.0.0.1', port '%d', dbname '%s'", $shard->server->port, $shard->name;
+	}
+	run_page('docs/outbound.md', databases => { target => $target }, replace => \%replace);
 }
 
 done_testing();
