@@ -11,6 +11,8 @@
 
 #include "change/digest.h"
 
+#define NEIGHBOUR_BITS 5
+
 /* The seed differs per column, so that values which trade places change the sum. */
 static char *
 hash_of_value(const LayoutColumn *column, const char *value, int seed)
@@ -86,18 +88,37 @@ hash_of_columns(const Layout *layout, char *const *columns, bool key_only)
 	return psprintf("hashint4extended(0, %s)", combined.data);
 }
 
+static bool
+has_integer_key(const Layout *layout)
+{
+	Oid type = layout->nkeys == 1 ? layout->columns[layout->keys[0]].type : InvalidOid;
+
+	return type == INT4OID || type == INT8OID;
+}
+
+/* Rows with close numbers tend to be neighbours, and then find their range's sum in the cache. */
 static char *
 range_of_row(const Digest *digest, char *const *columns)
 {
-	return psprintf("(%s & %d)::int4", hash_of_columns(digest->layout, columns, true),
-					digest->nranges - 1);
+	const Layout *layout = digest->layout;
+
+	if (has_integer_key(layout))
+		return psprintf("(coalesce(hashint8(%s >> %d), 0) & %d)", columns[layout->keys[0]],
+						NEIGHBOUR_BITS, digest->nranges - 1);
+	return psprintf("(%s & %d)::int4", hash_of_columns(layout, columns, true), digest->nranges - 1);
 }
 
+/*
+ * The union hides the key from the planner, which would expect a range for each row, and so keep
+ * parallel workers from summing.
+ */
 char *
 repl_digest_query(const Digest *digest, char *const *columns, const char *from)
 {
 	return psprintf(
-		"SELECT %s, count(*), (sum(%s) %% 9223372036854775807)::int8 FROM %s GROUP BY 1",
+		"SELECT range, count(*), (sum(hash) %% 9223372036854775807)::int8"
+		" FROM ((SELECT %s, %s FROM %s) UNION ALL SELECT 0, 0 FROM generate_series(1, 0))"
+		"   hashed (range, hash) GROUP BY 1",
 		range_of_row(digest, columns), hash_of_columns(digest->layout, columns, false), from);
 }
 

@@ -10,6 +10,9 @@
 
 #include "change/row.h"
 
+/* The work_mem in which the query keeps all its sums. */
+#define DIGEST_KILOBYTES 32768
+
 typedef struct Digest
 {
 	const Layout *layout; /* its comparable columns are hashed */

@@ -191,9 +191,10 @@ repl_pg_begin_digest(Source *source, const Feed *feed, const Digest *digest)
 	Range whole = {0};
 
 	create_scan(self, feed)->nranges = digest->nranges;
-	send_guarded(
-		self, feed, &whole,
-		repl_digest_query(digest, digest_columns(feed, digest), rows_sql(feed, &whole, NULL)));
+	send_guarded(self, feed, &whole,
+				 psprintf("SET LOCAL work_mem = %d; %s", DIGEST_KILOBYTES,
+						  repl_digest_query(digest, digest_columns(feed, digest),
+											rows_sql(feed, &whole, NULL))));
 }
 
 void

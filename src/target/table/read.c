@@ -20,9 +20,6 @@
 #include "target/shards/shards.h"
 #include "target/table/access.h"
 
-/* Holds the groups of the finest digest. */
-#define DIGEST_KILOBYTES 32768
-
 typedef struct LiveRows
 {
 	const Target *target;
