@@ -16,6 +16,8 @@
 #include "support/support.h"
 
 #define FIRST_CAPACITY 16
+/* Few enough to stay in the processor's cache. */
+#define RECENT_IMAGES 4096
 
 /* On disk the row's bytes follow, and image.row is where they were. */
 typedef struct Record
@@ -30,6 +32,12 @@ typedef struct SpilledRun
 	Record next;
 } SpilledRun;
 
+typedef struct Recent
+{
+	uint32 tag; /* more bits of the image's hash */
+	uint32 record;
+} Recent;
+
 struct Pile
 {
 	const Layout *layout;
@@ -37,6 +45,8 @@ struct Pile
 	Record *records;
 	int64 count;
 	int64 capacity;
+	Recent *recent; /* by the hash of the image; NULL while the pile is small */
+	Record *vacant; /* was cancelled since the last addition */
 	bool is_reading;
 	int64 next;
 
@@ -73,8 +83,8 @@ repl_pile_create(const Layout *layout)
 	return pile;
 }
 
-void
-repl_pile_add(Pile *pile, Image image)
+static Record *
+new_record(Pile *pile, Size size)
 {
 	if (pile->count == pile->capacity)
 	{
@@ -84,11 +94,49 @@ repl_pile_add(Pile *pile, Image image)
 				? MemoryContextAlloc(pile->rows.context, pile->capacity * sizeof(Record))
 				: repalloc_huge(pile->records, pile->capacity * sizeof(Record));
 	}
+	if (pile->count == RECENT_IMAGES)
+		pile->recent = MemoryContextAllocZero(pile->rows.context, RECENT_IMAGES * sizeof(Recent));
+	pile->records[pile->count] = (Record){{.row = repl_arena_take(&pile->rows, size)}, size};
+	return &pile->records[pile->count++];
+}
 
+static inline uint32
+tag_of(const Image *image)
+{
+	return (uint32) (image->image_hash >> 32);
+}
+
+void
+repl_pile_add(Pile *pile, Image image)
+{
 	Size size = repl_row_size(pile->layout, image.row);
+	Record *record =
+		pile->vacant != NULL && pile->vacant->size == size ? pile->vacant : new_record(pile, size);
 
-	image.row = repl_row_copy_into(pile->layout, image.row, repl_arena_take(&pile->rows, size));
-	pile->records[pile->count++] = (Record){image, size};
+	pile->vacant = NULL;
+	image.row = repl_row_copy_into(pile->layout, image.row, record->image.row);
+	record->image = image;
+	if (pile->recent != NULL && image.count > 0)
+		pile->recent[image.image_hash % RECENT_IMAGES] =
+			(Recent){tag_of(&image), (uint32) (record - pile->records)};
+}
+
+bool
+repl_pile_cancel(Pile *pile, Image image)
+{
+	if (pile->recent == NULL)
+		return false;
+
+	Recent recent = pile->recent[image.image_hash % RECENT_IMAGES];
+	Record *record = &pile->records[recent.record];
+
+	if (recent.tag != tag_of(&image) || compare_images(&record->image, &image) != 0 ||
+		record->image.count != -image.count ||
+		!repl_row_same_image(pile->layout, record->image.row, image.row))
+		return false;
+	record->image.count = 0;
+	pile->vacant = record;
+	return true;
 }
 
 Size
@@ -103,6 +151,16 @@ forget_records(Pile *pile)
 	MemoryContextReset(pile->rows.context);
 	pile->rows = (Arena){.context = pile->rows.context};
 	pile->count = pile->capacity = pile->next = 0;
+	pile->recent = NULL;
+	pile->vacant = NULL;
+}
+
+/* Sorting has scattered the rows. */
+static pg_attribute_always_inline void
+prefetch_after(const Pile *pile, const Record *record)
+{
+	if (record + PREFETCH_DISTANCE < pile->records + pile->count)
+		repl_row_prefetch(record[PREFETCH_DISTANCE].image.row);
 }
 
 void
@@ -121,6 +179,7 @@ repl_pile_spill(Pile *pile)
 	for (Record *record = pile->records; record < pile->records + pile->count; record++)
 	{
 		CHECK_FOR_INTERRUPTS();
+		prefetch_after(pile, record);
 		LogicalTapeWrite(run->tape, record, sizeof(Record));
 		LogicalTapeWrite(run->tape, record->image.row, record->size);
 	}
@@ -185,7 +244,10 @@ Image
 repl_pile_take(Pile *pile)
 {
 	if (pile->tapes == NULL)
+	{
+		prefetch_after(pile, &pile->records[pile->next]);
 		return pile->records[pile->next++].image;
+	}
 
 	SpilledRun *run = leading_run(pile);
 	Image image = run->next.image;

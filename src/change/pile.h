@@ -21,6 +21,11 @@ typedef struct Pile Pile;
 extern Pile *repl_pile_create(const Layout *layout);
 /* Copies the image's row. */
 extern void repl_pile_add(Pile *pile, Image image);
+/*
+ * Looks among the latest images for one that "image" removes.  That then counts as 0, and the next
+ * one may take its room.
+ */
+extern bool repl_pile_cancel(Pile *pile, Image image);
 extern Size repl_pile_memory(const Pile *pile);
 extern void repl_pile_spill(Pile *pile);
 

@@ -75,6 +75,9 @@ typedef struct Row
 	uint64 basis; /* hashes what the incomparable columns read and no other shows; 0 if nothing */
 } Row;
 
+/* Sorting scatters what items point to, so whoever walks them asks for it some steps ahead. */
+#define PREFETCH_DISTANCE 8
+
 /*
  * Asks the processor for the start of a row that is in one piece, as a copy is.  GCC drops calls to
  * a function that only prefetches, unless it must inline them.

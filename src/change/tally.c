@@ -17,7 +17,7 @@
 struct Tally
 {
 	const Layout *layout;
-	bool by_basis;
+	bool of_changes;
 	Pile *images;
 	bool has_removals;
 	Pile *inserts;		 /* while draining: those that must wait for the removals */
@@ -35,12 +35,12 @@ typedef struct Drain
 } Drain;
 
 Tally *
-repl_tally_create(const Layout *layout, bool by_basis)
+repl_tally_create(const Layout *layout, bool of_changes)
 {
 	Tally *tally = palloc0(sizeof(Tally));
 
 	tally->layout = layout;
-	tally->by_basis = by_basis;
+	tally->of_changes = of_changes;
 	tally->images = repl_pile_create(layout);
 	tally->inserts = repl_pile_create(layout);
 	tally->group = repl_context_create(CurrentMemoryContext, "replication tally group");
@@ -50,10 +50,14 @@ repl_tally_create(const Layout *layout, bool by_basis)
 static void
 add_image(Tally *tally, Row *row, int count)
 {
-	uint64 hash = repl_row_hash_image(tally->layout, row) + (tally->by_basis ? row->basis : 0);
+	uint64 hash = repl_row_hash_image(tally->layout, row) + (tally->of_changes ? row->basis : 0);
 	uint64 rank = tally->layout->nkeys > 0 ? repl_row_rank_key(tally->layout, row) : hash;
+	Image image = {rank, hash, count, row};
 
-	repl_pile_add(tally->images, (Image){rank, hash, count, row});
+	/* Rows that change again and again would otherwise fill the pile with their versions. */
+	if (count < 0 && tally->of_changes && repl_pile_cancel(tally->images, image))
+		return;
+	repl_pile_add(tally->images, image);
 	tally->has_removals |= count < 0;
 }
 

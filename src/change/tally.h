@@ -19,10 +19,11 @@ typedef struct TallyOutput
 } TallyOutput;
 
 /*
- * Lives in the current memory context, and no longer than the transaction.  With "by_basis", rows
- * cancel only if that is equal too, which no row that was read from a target can show.
+ * Lives in the current memory context, and no longer than the transaction.  In a tally
+ * "of_changes", rows cancel only if their basis is equal too, which no row that was read from a
+ * target can show, and it cannot report duplicates.
  */
-extern Tally *repl_tally_create(const Layout *layout, bool by_basis);
+extern Tally *repl_tally_create(const Layout *layout, bool of_changes);
 /* Counts old_row as removed and new_row as added. */
 extern void repl_tally_add(Tally *tally, const Change *change);
 extern Size repl_tally_memory(const Tally *tally);

@@ -21,7 +21,7 @@
 #define MOST_ROWS (PG_INT32_MAX / 4)
 /* Keeps many equal rows from making the index slow. */
 #define MOST_PROBES 64
-#define PREFETCH_DISTANCE 16
+#define HASHES_AHEAD 16
 
 /* Bits, so that a search can ask for several. */
 #define UNUSABLE 0 /* not in the index, or the target has shown its row again */
@@ -102,8 +102,8 @@ build_index(Sieve *sieve)
 	for (uint32 i = 0; i < sieve->count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (i + PREFETCH_DISTANCE < sieve->count)
-			__builtin_prefetch(&sieve->index[sieve->hashes[i + PREFETCH_DISTANCE] & sieve->mask]);
+		if (i + HASHES_AHEAD < sieve->count)
+			__builtin_prefetch(&sieve->index[sieve->hashes[i + HASHES_AHEAD] & sieve->mask]);
 		index_hash(sieve, i);
 	}
 }

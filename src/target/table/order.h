@@ -40,9 +40,6 @@ extern int repl_order_compare_entry(KeyOrder *order, const SortItem *item, Index
 /* Sorts by the leads that the caller has set, and looks at nothing else. */
 extern void repl_order_sort_leads(SortItem *items, int count);
 
-/* Sorting scatters what items point to, so whoever walks them asks for it some steps ahead. */
-#define PREFETCH_DISTANCE 8
-
 static pg_attribute_always_inline void
 repl_order_prefetch(const SortItem *items, int current, int count)
 {
