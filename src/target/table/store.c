@@ -107,11 +107,15 @@ repl_store_insert(Writer *writer)
 	repl_store_add_new_slot(writer, leaf, (ItemPointerData){0});
 }
 
-/* A slot that owns its tuple hands it to the access method without a copy. */
+/*
+ * A slot that owns its tuple hands it to the access method without a copy.  Changing its descriptor
+ * is slow, so partitions use the root's where they can.
+ */
 static void
 fill_insert_slot(Writer *writer, Part *leaf, int number, HeapTuple tuple)
 {
-	TupleDesc descriptor = leaf->new_slot->tts_tupleDescriptor;
+	const Part *model = leaf->from_root == NULL ? writer->root : leaf;
+	TupleDesc descriptor = model->new_slot->tts_tupleDescriptor;
 	TupleTableSlot **slot = &writer->insert_slots[number];
 
 	if (*slot == NULL)
