@@ -22,6 +22,30 @@ typedef struct Move
 	const char *name;
 } Move;
 
+static bool
+is_indexed(const Layout *layout, int column)
+{
+	foreach_item (LayoutIndex, index, layout->indexes)
+		if (list_member_int(index->columns, column))
+			return true;
+	return repl_layout_is_key(layout, column);
+}
+
+/*
+ * The server's own method takes five times as long as all else that is done with a large value.
+ * An indexed column keeps it, since a value may have to shrink as it does on the source to fit.
+ */
+static bool
+takes_lz4(const Layout *layout, int column)
+{
+#ifdef USE_LZ4
+	return get_typstorage(layout->columns[column].type) == TYPSTORAGE_EXTENDED &&
+		   layout->columns[column].typmod < 0 && !is_indexed(layout, column);
+#else
+	return false;
+#endif
+}
+
 static char *
 column_definitions(const Layout *layout)
 {
@@ -32,9 +56,12 @@ column_definitions(const Layout *layout)
 		const LayoutColumn *column = &layout->columns[i];
 		bool not_null = !layout->key_may_be_null && repl_layout_is_key(layout, i);
 
-		definitions = lappend(definitions,
-							  psprintf("%s %s%s", repl_ddl_quote(column->name),
-									   repl_ddl_column_type(column), not_null ? " NOT NULL" : ""));
+		definitions =
+			lappend(definitions, psprintf("%s %s%s%s%s", repl_ddl_quote(column->name),
+										  repl_ddl_type_name(column->type, column->typmod),
+										  takes_lz4(layout, i) ? " COMPRESSION lz4" : "",
+										  repl_ddl_collate_clause(column->type, column->collation),
+										  not_null ? " NOT NULL" : ""));
 	}
 	return repl_text_join(definitions, ", ", false);
 }
