@@ -24,6 +24,7 @@
 #define BEHIND_US (20 * INT64CONST(1000))
 #define NAP_MS 10
 #define LONGEST_WAIT_MS 1000
+#define WIDE_COLUMNS 80
 
 typedef struct Stream
 {
@@ -101,6 +102,17 @@ create_stream(PgSource *source)
 	return stream;
 }
 
+/* A walsender's cost for each row then matters less than that it decodes while we write. */
+static bool
+has_wide_rows(List *feeds)
+{
+	int64 columns = 0;
+
+	foreach_item (Feed, feed, feeds)
+		columns += feed->table->ncolumns;
+	return columns > (int64) WIDE_COLUMNS * list_length(feeds);
+}
+
 void
 repl_log_open_stream(Source *source, const char *position, List *feeds)
 {
@@ -119,7 +131,8 @@ repl_log_open_stream(Source *source, const char *position, List *feeds)
 	SlotState slot = repl_log_inspect(self, stream->position);
 
 	repl_log_require_same_past(self, &stream->position, slot.started);
-	stream->peek = repl_peek_plan(stream->context, &stream->walsender, stream->position, &slot);
+	if (!has_wide_rows(feeds))
+		stream->peek = repl_peek_plan(stream->context, &stream->walsender, stream->position, &slot);
 	if (stream->peek == NULL)
 		repl_walsender_start(&stream->walsender, stream->position.lsn, stream->position);
 }
