@@ -193,6 +193,20 @@ sub resume_until_midway ($flow)
 	$flow->is(peeks($flow), 1, 'that needs only the query still moves the slot');
 	$flow->finish;
 }
+
+{
+	my $flow = synced_flow('single')->pause;
+	$flow->source->sql('INSERT INTO keyless SELECT n, md5(n::text) FROM generate_series(1, 50000) n');
+	$flow->resume->converges('a backlog of one large transaction');
+	$flow->is(peeks($flow) . ' ' . heads($flow), '1 0', 'has no head to read first');
+
+	$flow->source->sql('CREATE TABLE wide (' . join(', ', map { "c$_ int" } 1 .. 400) . ')');
+	write_backlog($flow->sync->pause);
+	$flow->resume->converges('a backlog of a flow with wide tables');
+	$flow->is(peeks($flow), 1, 'is streamed');
+	$flow->finish;
+}
+
 {
 	my $flow = synced_flow('head')->pause;
 	write_backlog($flow) for 1 .. 3;
