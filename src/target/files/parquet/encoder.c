@@ -272,5 +272,7 @@ repl_parquet_check(const Layout *layout)
 							   column_at(layout, j)->name, column_at(layout, i)->name),
 						errdetail("Its writer and many readers ignore the case of names."),
 						errhint("Rename one in the table's projection, or choose another format."));
-	repl_duckdb_load();
+	/* That takes a while, and a worker would learn of a failure soon enough. */
+	if (!AmBackgroundWorkerProcess())
+		repl_duckdb_load();
 }

@@ -38,7 +38,7 @@ candidates(void)
 static const char *
 try_library(const char *path)
 {
-	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 	bool is_complete = true;
 
 	if (library == NULL)
