@@ -63,13 +63,13 @@ SELECT c.name AS flow, c.state,
        c.last_error IS NULL AND c.state <> 'paused'
            AND (c.settings ? 'max_source_backlog' OR COALESCE(c.backlog_bytes, 0) <= 10737418240)
            AND (c.state <> 'replicating' OR c.settings ? 'schedule' OR COALESCE(l.lag < '5 minutes', true))
-           AND NOT EXISTS (SELECT FROM replication.rejected_rows r
-                           JOIN replication.flow_tables t ON t.id = r.table_id
-                           WHERE t.flow_id = c.id) AS healthy,
+           AND r.rejects = 0 AS healthy,
        COALESCE(c.capture, pg_catalog.lower(c.settings ->> 'capture'), 'auto') AS capture, l.lag,
        CASE WHEN c.capture_name IS NOT NULL THEN c.backlog_bytes END AS source_backlog_bytes,
-       c.last_error, c.remedy
+       c.last_error, c.remedy, r.rejects
 FROM replication.flow_conditions c,
+LATERAL (SELECT pg_catalog.count(*) AS rejects FROM replication.rejected_rows r
+         JOIN replication.flow_tables t ON t.id = r.table_id WHERE t.flow_id = c.id) r,
 LATERAL (SELECT CASE
     WHEN c.state IN ('created', 'completed') THEN NULL
     WHEN c.caught_up AND c.state IN ('replicating', 'loading') THEN interval '0'
