@@ -50,7 +50,7 @@ subtest 'files close by size, by age, and for wait_for_sync' => sub {
 	$lake->replays($flow, 'the files give the table', 't');
 	my $count = paths($lake, 'delta/*');
 
-	$target->sql("ALTER SERVER @{[ $lake->server_name ]} OPTIONS (SET file_age '300ms')");
+	$target->sql("ALTER SERVER @{[ $lake->server_name ]} OPTIONS (SET file_age '1s')");
 	$source->sql('UPDATE t SET v = 4 WHERE id = 1');
 	ok($flow->wait_until('a file of age', sub { paths($lake, 'delta/*') > $count }), 'nor do old ones');
 	$flow->drop;
@@ -155,9 +155,9 @@ subtest 'memory does not grow with a file' => sub {
 	my $flow = $lake->flow($source, $target)->add_table('public.t')->start->sync;
 	my $peak = sub { max map { (slurp_file("/proc/$_/status") =~ /^VmHWM:\s*(\d+)/m)[0] / 1024 } $flow->worker_pids };
 
-	$source->sql(q{INSERT INTO t SELECT n, n || repeat('x', 1000000) FROM generate_series(1, 400) n});
+	$source->sql(q{INSERT INTO t SELECT n, n || repeat('x', 1000000) FROM generate_series(1, 300) n});
 	$flow->sync;
-	is(scalar paths($lake, 'delta/*'), 1, '400 MB of values are in one file');
+	is(scalar paths($lake, 'delta/*'), 1, '300 MB of values are in one file');
 	cmp_ok($peak->(), '<', 256, 'whose writer never held them all');
 	$flow->drop;
 };

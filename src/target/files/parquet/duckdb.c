@@ -201,8 +201,10 @@ repl_duckdb_column(DuckChunk *chunk, int column)
 DuckVector *
 repl_duckdb_elements(DuckVector *list, int count)
 {
-	repl_duckdb.list_vector_reserve(list, count);
-	repl_duckdb.list_vector_set_size(list, count);
+	errno = ENOMEM;
+	if (repl_duckdb.list_vector_reserve(list, count) != 0 ||
+		repl_duckdb.list_vector_set_size(list, count) != 0)
+		return NULL;
 	return repl_duckdb.list_vector_get_child(list);
 }
 

@@ -97,6 +97,7 @@ extern void repl_duckdb_write_parquet(const DuckCopy *copy, Draft *draft);
 
 /* For fill(). */
 extern DuckVector *repl_duckdb_column(DuckChunk *chunk, int column);
+/* Makes room for a list's elements; NULL with errno set if there is none. */
 extern DuckVector *repl_duckdb_elements(DuckVector *list, int count);
 extern void *repl_duckdb_values(DuckVector *vector);
 extern void repl_duckdb_set_nulls(DuckVector *vector, const bool *nulls, int count);

@@ -146,7 +146,7 @@ resolve_strings(DuckString *strings, int count, const char *batch)
 			strings[i].apart.address += (uintptr_t) batch;
 }
 
-/* Returns where the next vector starts. */
+/* Returns where the next vector starts; NULL after a failure. */
 static const char *
 unpack_vector(const Vector *vector, int count, const char *at, const char *batch, DuckVector *out)
 {
@@ -161,8 +161,11 @@ unpack_vector(const Vector *vector, int count, const char *at, const char *batch
 	if (vector->elements == NULL)
 		return at;
 	memcpy(&nelements, at, sizeof(nelements));
-	return unpack_vector(vector->elements, nelements, at + sizeof(nelements), batch,
-						 repl_duckdb_elements(out, nelements));
+	DuckVector *elements = repl_duckdb_elements(out, nelements);
+
+	if (elements == NULL)
+		return NULL;
+	return unpack_vector(vector->elements, nelements, at + sizeof(nelements), batch, elements);
 }
 
 static bool
@@ -187,10 +190,10 @@ fill_chunk(void *arg, DuckChunk *chunk)
 	parquet->unspooled += header.size;
 	const char *at = batch + header.vectors_offset;
 
-	for (int i = 0; i < parquet->nvectors; i++)
+	for (int i = 0; i < parquet->nvectors && at != NULL; i++)
 		at = unpack_vector(&parquet->vectors[i], header.rows, at, batch,
 						   repl_duckdb_column(chunk, i));
-	return header.rows;
+	return at != NULL ? header.rows : -1;
 }
 
 static void

@@ -33,8 +33,8 @@ s3_address(const FilesOptions *options)
 
 	if (options->place.scheme == SCHEME_GS)
 		return psprintf("https://storage.googleapis.com/%s", bucket);
-	/* Amazon's certificates do not cover such a name. */
-	if (strchr(bucket, '.') != NULL)
+	/* Others are no host names, or none that Amazon's certificates cover. */
+	if (bucket[strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-")] != '\0')
 		return psprintf("https://s3.%s.amazonaws.com/%s", region_of(options), bucket);
 	return psprintf("https://%s.s3.%s.amazonaws.com", bucket, region_of(options));
 }
