@@ -13,6 +13,7 @@ const tls = require('tls');
 
 const [brokerPort, certificate, key, clientsCa] = process.argv.slice(2);
 const API = { metadata: 3, handshake: 17, versions: 18, create: 19, configs: 32, authenticate: 36 };
+const LARGEST_FRAME = 100 << 20;
 const ERROR = { unknownTopic: 3, exists: 36, replicationFactor: 38, login: 58 };
 
 // A topic has partitions (up to the mock's four), replicas and configs.  With a password, it is demanded.
@@ -49,6 +50,7 @@ function onFrames(socket, take) {
       take(pending.subarray(4, end));
       pending = pending.subarray(end);
     }
+    if (pending.length >= 4 && pending.readUInt32BE() > LARGEST_FRAME) socket.destroy();
   });
 }
 

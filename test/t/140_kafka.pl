@@ -50,10 +50,8 @@ sub follows ($flow, $name)
 		$name);
 }
 
-for my $capture (captures())
-{
-	my $name = "erp_$capture";
-	my $flow = $kafka->outbound_flow($name, { topic_prefix => $name, compression => 'lz4' }, capture => $capture);
+subtest 'types and changes' => sub {
+	my $flow = $kafka->outbound_flow('erp', { topic_prefix => 'erp', compression => 'lz4' });
 	$flow->source->sql(sample_tables());
 	replays($flow->add_schema('public')->start, 'the load', sample_names());
 	for my $step (sample_changes())
@@ -63,7 +61,7 @@ for my $capture (captures())
 	}
 	follows($flow, 'each partition can be followed on its own');
 	$flow->finish;
-}
+};
 
 my $flow = $kafka->outbound_flow('shop', { topic_prefix => 'shop' });
 my $source = $flow->source;

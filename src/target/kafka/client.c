@@ -45,26 +45,42 @@ repl_kafka_note_answer(KafkaClient *client)
 	client->trouble.code = RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
-/* The library has the same codes for a login or a handshake that was merely cut off. */
 static bool
 is_refusal(const Trouble *trouble)
 {
-	if (trouble->code == RD_KAFKA_RESP_ERR__AUTHENTICATION)
-		return strstr(trouble->text, "Local: ") == NULL &&
-			   strstr(trouble->text, "Disconnected") == NULL;
-	return trouble->code == RD_KAFKA_RESP_ERR__SSL &&
-		   (strstr(trouble->text, "certificate") != NULL || strstr(trouble->text, "alert") != NULL);
+	return trouble->code == RD_KAFKA_RESP_ERR__AUTHENTICATION ||
+		   trouble->code == RD_KAFKA_RESP_ERR__SSL;
+}
+
+/* The library's codes do not tell a login or a handshake that was refused from one that was cut. */
+static rd_kafka_resp_err_t
+true_code(rd_kafka_resp_err_t code, const char *text)
+{
+	if (strstr(text, "SSL routines") != NULL &&
+		(strstr(text, "certificate") != NULL || strstr(text, "unknown ca") != NULL))
+		return RD_KAFKA_RESP_ERR__SSL;
+	if (code == RD_KAFKA_RESP_ERR__SSL ||
+		(code == RD_KAFKA_RESP_ERR__AUTHENTICATION &&
+		 (strstr(text, "Local: ") != NULL || strstr(text, "Disconnected") != NULL)))
+		return RD_KAFKA_RESP_ERR__TRANSPORT;
+	return code;
 }
 
 static void
 on_error(rd_kafka_t *library, int code, const char *text, void *arg)
 {
 	KafkaClient *client = arg;
+	const char *password = client->server->password;
+
+	/* A broker's refusal may repeat what we sent. */
+	bool has_secret = password != NULL && strstr(text, "SASL") != NULL &&
+					  strstr(strstr(text, "SASL"), password) != NULL;
 
 	if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
 		client->all_down = true;
 	else if (!is_refusal(&client->trouble))
-		repl_kafka_note_trouble(client, code, text);
+		repl_kafka_note_trouble(client, true_code(code, text),
+								has_secret ? rd_kafka_err2str(code) : text);
 }
 
 /* Only the library's debugging output says why it is sending messages again. */
@@ -105,19 +121,16 @@ on_delivery(rd_kafka_t *library, const rd_kafka_message_t *message, void *arg)
 	}
 }
 
-/* A broker's words may be in any encoding, and may repeat what we sent. */
+/* A broker's words may be in any encoding. */
 static char *
-printable(const KafkaServer *server, const char *text)
+printable(const char *text)
 {
 	char *copy = pstrdup(text);
-	size_t secret = server->password == NULL ? 0 : strlen(server->password);
 
 	for (char *at = copy; *at != '\0'; at++)
-		if (secret > 0 && strncmp(text + (at - copy), server->password, secret) == 0)
-			memset(at, '*', secret);
-		else if (*at < ' ' || *at > '~')
+		if (*at < ' ' || *at > '~')
 			*at = '?';
-	for (size_t end = strlen(copy); end > 0 && copy[end - 1] == ' '; end--)
+	for (size_t end = strlen(copy); end > 0 && strchr(" .", copy[end - 1]) != NULL; end--)
 		copy[end - 1] = '\0';
 	return copy;
 }
@@ -187,8 +200,7 @@ repl_kafka_fail(KafkaClient *client, const char *action, rd_kafka_resp_err_t cod
 
 	ereport(ERROR, errcode(diagnosis.sqlerrcode),
 			errmsg("could not %s on server \"%s\"", action, client->server->name),
-			errdetail_internal(
-				"%s.", printable(client->server, text != NULL ? text : rd_kafka_err2str(code))),
+			errdetail_internal("%s.", printable(text != NULL ? text : rd_kafka_err2str(code))),
 			errhint("%s", diagnosis.hint));
 }
 
