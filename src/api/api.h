@@ -25,6 +25,7 @@ extern char *repl_settings_json(List *settings);
 
 /* The schema is NULL if the text has none. */
 extern TableName repl_parse_table_name(const char *text, const char *what);
+extern TableName repl_parse_source_table(const Flow *flow, const char *text);
 
 /* Raises an error that names the call, in a read-only transaction or on a standby. */
 extern void repl_require_writable(FunctionCallInfo fcinfo);

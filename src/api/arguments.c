@@ -157,6 +157,18 @@ repl_parse_table_name(const char *text, const char *what)
 	return (TableName){list_length(parts) == 2 ? linitial(parts) : NULL, llast(parts)};
 }
 
+/* A topic's name needs no quotes, although it may have capitals and any number of dots. */
+TableName
+repl_parse_source_table(const Flow *flow, const char *text)
+{
+	List *parts = repl_name_parts(text);
+
+	if (flow->reads_events && strchr(text, '"') == NULL &&
+		(list_length(parts) != 2 || strcmp(text, repl_text_join(parts, ".", false)) != 0))
+		return (TableName){NULL, text};
+	return repl_parse_table_name(text, "source_table");
+}
+
 Flow *
 repl_argument_flow(FunctionCallInfo fcinfo)
 {
@@ -207,7 +219,7 @@ FlowTable *
 repl_argument_table(FunctionCallInfo fcinfo, const Flow *flow)
 {
 	char *text = repl_argument_text(fcinfo, 1, "source_table");
-	TableName name = repl_parse_table_name(text, "source_table");
+	TableName name = repl_parse_source_table(flow, text);
 	List *tables = repl_tables_read(flow, 0);
 	List *matches = NIL;
 

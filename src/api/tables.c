@@ -51,8 +51,7 @@ Datum
 repl_add_table(PG_FUNCTION_ARGS)
 {
 	Flow *flow = repl_argument_flow_to_change(fcinfo, false);
-	TableName name =
-		repl_parse_table_name(repl_argument_text(fcinfo, 1, "source_table"), "source_table");
+	TableName name = repl_parse_source_table(flow, repl_argument_text(fcinfo, 1, "source_table"));
 	List *settings = repl_arguments_settings(fcinfo, 2);
 
 	if (name.schema == NULL)

@@ -121,6 +121,7 @@ parse_settings(Flow *flow)
 	flow->source = identifier_setting(settings, "source");
 	if ((flow->has_local_source = flow->source == NULL))
 		flow->source = get_database_name(MyDatabaseId);
+	flow->reads_events = !flow->has_local_source && repl_source_has_events(flow->source);
 	flow->target = identifier_setting(settings, "target");
 	flow->target_kind = repl_sink_target_kind(flow->target);
 	flow->target_schema = identifier_setting(settings, "target_schema");

@@ -56,6 +56,7 @@ typedef struct Flow
 	Capture capture; /* the one in use, once there is one */
 	LoadType load_type;
 	WriteMode write_mode;
+	bool reads_events; /* see repl_source_has_events() */
 	bool quarantine;
 	bool follows_ddl;
 	bool converts_values;
@@ -193,6 +194,8 @@ typedef struct FlowTable
 	bool ignores_deletes;
 	bool has_on_delete; /* else the source has a say in that */
 	bool is_polled;
+	bool reads_events;	/* then load_type is delta_only, whatever was asked for */
+	bool skips_backlog; /* and this says whether that was */
 	TargetKind target_kind;
 	const char *placement; /* sums up the settings that choose the target */
 	const char *shaping;   /* and those that decide its rows */

@@ -97,6 +97,21 @@ repl_schema_forget_excluded(int flow, const char *id)
 }
 
 static void
+adapt_to_events(FlowTable *table, const Flow *flow)
+{
+	if (table->load_type == LOAD_INITIAL_ONLY || table->on_existing_rows == EXISTING_REPLACE ||
+		(table->write_mode != WRITE_MIRROR && table->write_mode != WRITE_APPEND) ||
+		flow->chosen_capture > CAPTURE_LOG)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("server \"%s\" has events, which can only be added to a table as they come",
+					   flow->source),
+				errhint("Leave out capture, load_type, write_mode and on_existing_rows."));
+	table->reads_events = true;
+	table->skips_backlog = table->load_type == LOAD_DELTA_ONLY;
+	table->load_type = LOAD_DELTA_ONLY;
+}
+
+static void
 parse_settings(FlowTable *table, const Flow *flow, Jsonb *settings)
 {
 	table->target_table = repl_setting_text(settings, "target_table");
@@ -117,6 +132,8 @@ parse_settings(FlowTable *table, const Flow *flow, Jsonb *settings)
 	table->has_on_delete = repl_setting_text(settings, "on_delete") != NULL;
 	table->target_kind = flow->target_kind;
 	table->is_polled = repl_capture_polls(flow->capture) && table->load_type != LOAD_INITIAL_ONLY;
+	if (flow->reads_events)
+		adapt_to_events(table, flow);
 }
 
 static void

@@ -130,7 +130,8 @@ store(void *arg, const Change *change)
 		delivery->batch = repl_net_create(&delivery->route->stored);
 		MemoryContextSwitchTo(caller);
 	}
-	if (delivery->kind == DELIVER_OVERLAP)
+	if (delivery->kind == DELIVER_OVERLAP ||
+		(delivery->route->table->reads_events && delivery->batch_nets))
 		repl_net_overlay(delivery->batch, change);
 	else if (delivery->batch_nets)
 		repl_net_add(delivery->batch, change);
@@ -165,7 +166,8 @@ repl_delivery_begin(Route *route, DeliveryKind kind)
 	bool mirror = table->write_mode == WRITE_MIRROR;
 	bool streamed = kind == DELIVER_CHANGES || kind == DELIVER_OVERLAP;
 	bool nets =
-		streamed && (route->outlet != NULL ? comes_in_order(route) : repl_route_nets(route));
+		streamed && (table->reads_events ||
+					 (route->outlet != NULL ? comes_in_order(route) : repl_route_nets(route)));
 
 	delivery->route = route;
 	delivery->kind = kind;
@@ -192,6 +194,7 @@ repl_delivery_begin(Route *route, DeliveryKind kind)
 	delivery->plan.supersedes = streamed;
 	delivery->plan.inserts_are_new =
 		kind == DELIVER_RANGE || table->write_mode == WRITE_APPEND ||
+		(table->reads_events && route->stored.nkeys == 0) ||
 		(kind == DELIVER_DIFFERENCES && mirror && !may_differ_in_keys(table));
 	MemoryContextSwitchTo(caller);
 	return delivery;
@@ -304,7 +307,7 @@ repl_delivery_add(Delivery *delivery, const Change *change, Stamp stamp)
 		truncate_target(delivery);
 	else if (delivery->tally != NULL)
 		repl_tally_add(delivery->tally, change);
-	else if (delivery->posting != NULL)
+	else if (delivery->posting != NULL || route->table->reads_events)
 		repl_delivery_put(delivery, change, stamp.time);
 	else
 		store(delivery, change);

@@ -113,6 +113,14 @@ transform_image(Intake *intake, const Cell *cells, RowPart part, Row *row)
 	return row;
 }
 
+static void
+raise_fault(Intake *intake, const SourceEvent *event)
+{
+	intake->cells = event->new_cells;
+	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg_internal("%s", event->fault),
+			errhint("%s", event->remedy));
+}
+
 /* An update that takes a row into or out of the filter becomes an insert or a delete. */
 bool
 repl_route_convert(Route *route, const SourceEvent *event, Change *change)
@@ -129,6 +137,8 @@ repl_route_convert(Route *route, const SourceEvent *event, Change *change)
 	}
 
 	push_frame(&frame, name_row, &intake);
+	if (event->fault != NULL)
+		raise_fault(&intake, event);
 	if (event->change != CHANGE_DELETE)
 		new_row = transform_image(&intake, event->new_cells, WHOLE_ROW, route->new_row);
 	if (event->change != CHANGE_INSERT)

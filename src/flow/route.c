@@ -239,6 +239,8 @@ plan_transform(Route *route, TypePolicy policy)
 		shape.fallback_key = repl_target_own_key(&route->target);
 	if (OidIsValid(route->target.relation))
 		shape.role = repl_target_role_for_values(&route->target);
+	if (route->table->reads_events)
+		repl_events_shape(route, &shape);
 	policy.schema = route->flow->target_schema;
 
 	route->transform = repl_transform_plan(
@@ -272,6 +274,8 @@ end_route(Route *route)
 	route->feed->whole_old_rows |=
 		route->feed->every_version || route->outlet != NULL || route->target.is_foreign;
 	repl_route_plan_tracking(route);
+	if (route->table->reads_events)
+		repl_events_plan_feed(route);
 }
 
 Route *

@@ -22,6 +22,7 @@ typedef struct Route
 	Target target;
 	SinkTable *outlet; /* in its place, if the flow is outbound */
 	bool needs_sync;   /* establishing it left the target's rows out of date */
+	bool wants_fields; /* of events: the target's columns take them by name */
 
 	Row *old_row; /* reused for every change */
 	Row *new_row;
@@ -67,6 +68,11 @@ repl_table_retains_rows(const FlowTable *table)
 {
 	return table->ignores_deletes || table->on_existing_rows == EXISTING_KEEP;
 }
+
+/* events.c: for a source of events, before and after the transform is planned */
+
+extern void repl_events_shape(Route *route, Shape *shape);
+extern void repl_events_plan_feed(Route *route);
 
 /* route.c */
 

@@ -112,7 +112,9 @@ repl_source_access_mark(const SourceConfig *config)
 {
 	ForeignServer *server = repl_source_server(config);
 	List *mapping =
-		config->by_wrapper ? repl_source_mapping_if_any(config) : repl_source_mapping(config);
+		config->by_wrapper || (!config->is_local && repl_source_has_events(config->server))
+			? repl_source_mapping_if_any(config)
+			: repl_source_mapping(config);
 	char *options = nodeToString(list_make2(server->options, mapping));
 
 	return hash_bytes_extended((const unsigned char *) options, (int) strlen(options),
@@ -128,6 +130,15 @@ connect_mysql(const SourceConfig *config, const ForeignServer *server)
 	return connect(config, server);
 }
 
+static Source *
+connect_kafka(const SourceConfig *config, const ForeignServer *server)
+{
+	Connector connect =
+		repl_module_function("kafka", "repl_kafka_source_connect", "librdkafka-dev");
+
+	return connect(config, server);
+}
+
 /* NULL unless we speak the protocol of the server's kind of source ourselves. */
 static Connector
 own_connector(const ForeignServer *server)
@@ -136,6 +147,8 @@ own_connector(const ForeignServer *server)
 
 	if (strcmp(wrapper, "mysql_fdw") == 0)
 		return connect_mysql;
+	if (strcmp(wrapper, "replication_kafka") == 0)
+		return connect_kafka;
 	return strcmp(wrapper, "postgres_fdw") == 0 ? repl_pg_source_connect : NULL;
 }
 
@@ -145,6 +158,14 @@ repl_source_may_stream(const char *server)
 	ForeignServer *found = GetForeignServerByName(server, true);
 
 	return found == NULL || own_connector(found) != NULL;
+}
+
+bool
+repl_source_has_events(const char *server)
+{
+	ForeignServer *found = GetForeignServerByName(server, true);
+
+	return found != NULL && own_connector(found) == connect_kafka;
 }
 
 /* The caller gets nothing to close if this fails. */

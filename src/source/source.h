@@ -83,7 +83,18 @@ typedef struct Feed
 	const char *watermark; /* a column */
 	TableName change_table;
 	List *key; /* the SourceColumns by which the source may tell of a row that is gone */
+
+	/*
+	 * For a source of events.  A table's beginning is the *storage of its first split().  It is
+	 * NULL while the table takes no events, which must then be left on the source.
+	 */
+	const char *(*beginning)(const struct Feed *feed);
+	bool skips_backlog; /* it begins at the end */
+	bool wants_fields;	/* so an event that is no JSON object is a fault, and a null one is none */
 } Feed;
+
+/* The column in which a source of events has their JSON. */
+#define EVENT_COLUMN "message"
 
 /* A table as the source's catalog has it now. */
 typedef struct Sighting
@@ -193,9 +204,11 @@ typedef struct SourceEvent
 	Stamp stamp;
 	const Cell *old_cells; /* NULL for an update that left the key alone, unless asked for whole */
 	const Cell *new_cells; /* CELL_UNCHANGED only where old_cells lacks the value too */
-	const char *cause;	   /* UNSEEN: optional, for the events */
-	bool behind;		   /* BOUNDARY: more is known to be waiting */
-	bool urgent;		   /* BOUNDARY: a barrier passed, or the source wants an acknowledgement */
+	const char *fault;	   /* CHANGE: optional; makes it a bad row, and comes with a remedy */
+	const char *remedy;
+	const char *cause; /* UNSEEN: optional, for the events */
+	bool behind;	   /* BOUNDARY: more is known to be waiting */
+	bool urgent;	   /* BOUNDARY: a barrier passed, or the source wants an acknowledgement */
 } SourceEvent;
 
 /* A look at the source that writes nothing there. */
@@ -365,6 +378,8 @@ extern Source *repl_source_connect(const SourceConfig *config);
 
 /* False if the server exists, and can only be read through its wrapper. */
 extern bool repl_source_may_stream(const char *server);
+/* Are its tables logs of events, which are only ever added to, and cannot be loaded or compared? */
+extern bool repl_source_has_events(const char *server);
 
 /* Changes with all that a connection is made from.  Raises an error if none may be made. */
 extern uint64 repl_source_access_mark(const SourceConfig *config);

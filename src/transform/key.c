@@ -93,7 +93,7 @@ choose_key(const Pipeline *pipeline, const Shape *shape, List *source_key)
 		return list_copy(source_key);
 	if (shape->fallback_key != NIL && has_columns(&pipeline->transform.layout, shape->fallback_key))
 		return named_key(pipeline, shape->fallback_key);
-	if (pipeline->table->key != NIL)
+	if (pipeline->table->key != NIL && !shape->key_is_optional)
 		refuse_lost_key(pipeline);
 	return NIL;
 }

@@ -22,7 +22,8 @@ repl_capture_lose(Run *run, const char *why)
 
 	if (why != NULL)
 		repl_event(flow, NULL, "gap", why);
-	flow->position = NULL;
+	if (!flow->reads_events)
+		flow->position = NULL;
 	repl_flow_store_capture(flow);
 	foreach_item (FlowTable, table, run->tables)
 		if (repl_table_streams(table) ||

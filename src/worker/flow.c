@@ -148,7 +148,7 @@ stop(Run *run)
 	repl_transaction_begin();
 	foreach_item (FlowTable, table, run->tables)
 	{
-		table->progress.loaded &= table->load_type != LOAD_DELTA_ONLY;
+		table->progress.loaded &= table->load_type != LOAD_DELTA_ONLY || table->reads_events;
 		repl_phase_resync(run, table, RESYNC_GAP, NULL);
 	}
 	repl_flow_store_fault(run->flow, NULL, NULL, NULL, 0);

@@ -70,6 +70,8 @@ stays_intact(const FlowTable *table, Resync cause)
 {
 	const TableProgress *progress = &table->progress;
 
+	if (table->reads_events)
+		return progress->loaded;
 	if (!progress->loaded || !repl_table_streams(table) || progress->phase == PHASE_COMPLETED ||
 		(progress->phase == PHASE_PENDING && !progress->intact))
 		return false;
@@ -181,6 +183,9 @@ repl_phase_join(Run *run)
 		/* The position may be ahead of the stored one, which lies before the barrier. */
 		repl_flow_store_position(run->flow->id, run->position.data, 0);
 		run->has_written = run->is_unsaved = run->may_have_cargo = true;
+
+		/* Its events have waited on the source, and no barrier has counted them. */
+		run->needs_review |= table->reads_events;
 
 		/* Surveys have passed over its capture while it was syncing. */
 		if (was_joining)

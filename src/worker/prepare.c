@@ -25,6 +25,7 @@ adopt(Run *run, bool same_source)
 			repl_phase_resync(run, table, RESYNC_GAP, NULL);
 		if (!same_source)
 			table->description = NULL;
+		table->progress.loaded &= same_source || !table->reads_events;
 	}
 	if (same_source)
 		return;

@@ -286,7 +286,8 @@ plan_table(JobPlan *plan, Route *route, List *ranges, const char *storage)
 
 	plan->sync->replays |= progress->intact && table->load_type != LOAD_DELTA_ONLY;
 	progress->capture_mark = capture_mark_of(plan, route);
-	progress->storage = storage;
+	if (!table->reads_events || !progress->loaded)
+		progress->storage = storage;
 	progress->snapshot_time = plan->time;
 	progress->barrier = plan->barrier;
 	repl_table_store_progress(table->id, progress);

@@ -78,6 +78,14 @@ sub outbound_flow ($self, $name, $options, %arguments)
 	return $flow->call('alter_flow', target => "${name}_out");
 }
 
+# A flow from a server of the same name to $database.  It has no source database to look at.
+sub inbound_flow ($self, $name, $database, %arguments)
+{
+	$database->sql('CREATE EXTENSION IF NOT EXISTS replication CASCADE;' . $self->server_sql($name));
+	my $flow = bless { name => $name, target => $database, options => {} }, 'Replication::Test::Flow';
+	return $flow->call('create_flow', source => $name, %arguments);
+}
+
 sub kcat ($self, $input, @arguments)
 {
 	IPC::Run::run([ 'kcat', '-b', $self->{mock}{address}, @arguments ],
