@@ -4,17 +4,62 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+
 #include "transform/pipeline.h"
 
-/* The outputs that repeat these inputs, or NIL unless all of them come through as they are. */
+/* The input that an output repeats or is the pseudonym of, and whose values it thus tells apart. */
+static int
+identified_input(const Output *output)
+{
+	const FuncExpr *call =
+		output->formula == NULL ? NULL : (FuncExpr *) output->formula->expression;
+
+	if (call == NULL || !IsA(call, FuncExpr) ||
+		strcmp(get_func_name(call->funcid), "pseudonym") != 0 ||
+		get_func_namespace(call->funcid) != get_namespace_oid("replication", false))
+		return output->input;
+
+	const Node *value = strip_implicit_coercions(linitial(call->args));
+	const Node *scope = list_length(call->args) > 1 ? lsecond(call->args) : NULL;
+
+	if (scope != NULL && IsA(scope, NamedArgExpr))
+		scope = (Node *) ((NamedArgExpr *) scope)->arg;
+	if (scope != NULL && (!IsA(scope, Const) || ((Const *) scope)->constisnull))
+		return -1;
+	return IsA(value, Param) ? ((Param *) value)->paramid - 1 : -1;
+}
+
+static int
+find_pseudonym(const Pipeline *pipeline, int input)
+{
+	foreach_item (Output, output, pipeline->outputs)
+		if (identified_input(output) == input)
+			return output_index;
+	return -1;
+}
+
+/* The position of the output that best identifies an input, or -1. */
+static int
+find_identifier(const Pipeline *pipeline, int input)
+{
+	int output = repl_projection_find(pipeline, input);
+
+	return output >= 0 ? output : find_pseudonym(pipeline, input);
+}
+
+/* The outputs that a btree or another index on these inputs would be on, or NIL if one has none. */
 static List *
-outputs_of(const Pipeline *pipeline, const List *inputs)
+outputs_of(const Pipeline *pipeline, const List *inputs, bool is_btree)
 {
 	List *outputs = NIL;
 
 	for (int i = 0; i < list_length(inputs); i++)
 	{
-		int output = repl_projection_find(pipeline, list_nth_int(inputs, i));
+		int output =
+			(is_btree ? find_identifier : repl_projection_find)(pipeline, list_nth_int(inputs, i));
 
 		if (output < 0)
 			return NIL;
@@ -73,7 +118,7 @@ refuse_lost_key(const Pipeline *pipeline)
 	{
 		int input = list_nth_int(table->key, i);
 
-		if (repl_projection_find(pipeline, input) < 0)
+		if (find_identifier(pipeline, input) < 0)
 			lost = lappend(lost, unconstify(char *, table->columns[input].name));
 	}
 	ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
@@ -105,7 +150,7 @@ includes_source_key(const Pipeline *pipeline, const List *key)
 
 	foreach_item (Output, output, pipeline->outputs)
 		if (list_member_int(key, output_index))
-			inputs = lappend_int(inputs, output->input);
+			inputs = lappend_int(inputs, identified_input(output));
 	return pipeline->table->key != NIL && list_difference_int(pipeline->table->key, inputs) == NIL;
 }
 
@@ -139,7 +184,7 @@ repl_key_plan(Pipeline *pipeline, const Shape *shape)
 {
 	Transform *transform = &pipeline->transform;
 	Layout *layout = &transform->layout;
-	List *source_key = outputs_of(pipeline, pipeline->table->key);
+	List *source_key = outputs_of(pipeline, pipeline->table->key, true);
 	List *key = choose_key(pipeline, shape, source_key);
 	int origin = shape->origin != NULL && key != NIL ? layout->ncolumns - 1 : -1;
 
@@ -149,6 +194,7 @@ repl_key_plan(Pipeline *pipeline, const Shape *shape)
 
 	add_index(layout, "btree", source_key, key);
 	foreach_item (SourceIndex, index, pipeline->table->indexes)
-		add_index(layout, index->method, outputs_of(pipeline, index->columns), key);
+		add_index(layout, index->method,
+				  outputs_of(pipeline, index->columns, strcmp(index->method, "btree") == 0), key);
 	return transform->key_is_unique && list_length(key) == list_length(pipeline->table->key);
 }

@@ -88,6 +88,8 @@ repl_search_path_vet(const char *setting)
 		else
 			path.left_out = lappend(path.left_out, name);
 	}
+	/* Our own functions, such as mask(), need no schema. */
+	kept = lappend(kept, "replication");
 	path.setting = repl_text_join(lappend(kept, "pg_temp"), ", ", true);
 	return path;
 }
