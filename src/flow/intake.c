@@ -16,6 +16,7 @@ typedef struct Intake
 	const Cell *cells;
 	bool passed;
 	bool wants_key; /* of a row that does not pass */
+	bool has_row;	/* else a scan is in the hands of the source */
 } Intake;
 
 static int blamed_table;
@@ -196,33 +197,65 @@ hand_on(Intake *intake, const RowReader *reader)
 		reader->gone(reader->arg, intake->route->new_row);
 }
 
+static void
+scan_rows(Intake *intake, const ScanRequest *request, const RowReader *reader)
+{
+	Source *source = intake->route->source;
+	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication scanned row");
+
+	source->methods->begin_scan(source, request);
+
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+	while ((intake->cells = source->methods->scan(source)) != NULL)
+	{
+		intake->has_row = true;
+		CHECK_FOR_INTERRUPTS();
+		if (reader->bad_row == NULL)
+			transform_scanned(intake);
+		if (reader->bad_row == NULL || transform_or_reject(intake, reader))
+			hand_on(intake, reader);
+		intake->cells = NULL;
+		MemoryContextReset(scratch);
+		if (reader->has_enough != NULL && reader->has_enough(reader->arg))
+			break;
+		intake->has_row = false;
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}
+
+/* A wrapper parses values itself, and its errors quote them, or the whole line that they are in. */
+static void
+scan_concealed(Intake *intake, const ScanRequest *request, const RowReader *reader)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		scan_rows(intake, request, reader);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		if (intake->has_row)
+			PG_RE_THROW();
+		repl_conceal_source_error(intake->route->source->methods->tracking != NULL);
+	}
+	PG_END_TRY();
+}
+
 void
 repl_route_scan(Route *route, ScanRequest request, const RowReader *reader)
 {
-	Source *source = route->source;
-	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication scanned row");
 	Intake intake = {.route = route, .wants_key = request.kind == SCAN_CHANGES};
 	ErrorContextCallback frame;
 
 	push_frame(&frame, name_row, &intake);
 	request.feed = route->feed;
-	source->methods->begin_scan(source, &request);
-
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-
-	while ((intake.cells = source->methods->scan(source)) != NULL)
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (reader->bad_row == NULL)
-			transform_scanned(&intake);
-		if (reader->bad_row == NULL || transform_or_reject(&intake, reader))
-			hand_on(&intake, reader);
-		intake.cells = NULL;
-		MemoryContextReset(scratch);
-		if (reader->has_enough != NULL && reader->has_enough(reader->arg))
-			break;
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
+	if (route->feed->hides_values)
+		scan_concealed(&intake, &request, reader);
+	else
+		scan_rows(&intake, &request, reader);
 	repl_route_unblame(&frame);
 }

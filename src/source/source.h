@@ -73,9 +73,11 @@ typedef struct TableName
 typedef struct Feed
 {
 	SourceTable *table;
-	CellFormat *formats;   /* per column */
-	bool whole_old_rows;   /* updates and deletes must carry the whole old row */
-	bool every_version;	   /* transactions must come one by one, in an order valid for each row */
+	CellFormat *formats; /* per column */
+	bool whole_old_rows; /* updates and deletes must carry the whole old row */
+	bool every_version;	 /* transactions must come one by one, in an order valid for each row */
+	bool hides_values;	 /* a column is masked or excluded, so no message or file may show cells */
+	bool hides_key;		 /* even one of the key */
 	const char *condition; /* optional SQL over quoted column names that spares a scan rows */
 	void *owner;		   /* the caller's */
 

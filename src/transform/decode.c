@@ -187,6 +187,16 @@ repl_decode_numeric(const Decoder *decoder, const Cell *cell, Datum *value)
 		   fits_numeric_typmod(decoder, count > 0 ? groups[0] : 0, weight, scale);
 }
 
+static const char *
+remedy_for(const Decoder *decoder, int code)
+{
+	if (decoder->remedy != NULL)
+		return decoder->remedy;
+	if (code == ERRCODE_CHARACTER_NOT_IN_REPERTOIRE)
+		return "Correct the value on the source, or name its true encoding in source_encoding.";
+	return "Correct the value on the source, or leave the column out with exclude_columns.";
+}
+
 static void
 explain_failure(void *arg)
 {
@@ -196,12 +206,8 @@ explain_failure(void *arg)
 	if (geterrcode() == ERRCODE_PROTOCOL_VIOLATION)
 		errcode(ERRCODE_INVALID_BINARY_REPRESENTATION);
 
-	if (decoder->remedy != NULL && ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION)
-		errhint("%s", decoder->remedy);
-	else if (geterrcode() == ERRCODE_CHARACTER_NOT_IN_REPERTOIRE)
-		errhint("Correct the value on the source, or name its true encoding in source_encoding.");
-	else if (ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION)
-		errhint("Correct the value on the source, or leave the column out with exclude_columns.");
+	if (ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION)
+		errhint("%s", remedy_for(decoder, geterrcode()));
 	errcontext("%s", decoder->label);
 }
 
@@ -253,8 +259,8 @@ decode_binary(Decoder *decoder, const Cell *cell, MemoryContext cache)
 	return value;
 }
 
-Datum
-repl_decode_slowly(Decoder *decoder, const Cell *cell, MemoryContext cache)
+static Datum
+decode_openly(Decoder *decoder, const Cell *cell, MemoryContext cache)
 {
 	ErrorContextCallback context = {error_context_stack, explain_failure, decoder};
 
@@ -265,4 +271,30 @@ repl_decode_slowly(Decoder *decoder, const Cell *cell, MemoryContext cache)
 
 	error_context_stack = context.previous;
 	return value;
+}
+
+static pg_noinline Datum
+decode_concealed(Decoder *decoder, const Cell *cell, MemoryContext cache)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	volatile Datum value = 0;
+
+	PG_TRY();
+	{
+		value = decode_openly(decoder, cell, cache);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		repl_conceal_error(decoder->label, remedy_for(decoder, geterrcode()));
+	}
+	PG_END_TRY();
+	return value;
+}
+
+Datum
+repl_decode_slowly(Decoder *decoder, const Cell *cell, MemoryContext cache)
+{
+	return decoder->conceals ? decode_concealed(decoder, cell, cache)
+							 : decode_openly(decoder, cell, cache);
 }

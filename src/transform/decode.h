@@ -48,6 +48,7 @@ typedef struct Decoder
 	FmgrInfo call;		/* of whichever of the two was needed last */
 	const char *label;	/* names the column in errors */
 	const char *remedy; /* optional, for those errors */
+	bool conceals;		/* they must not show the value */
 } Decoder;
 
 extern void repl_decoder_init(Decoder *decoder, const LocalType *type, int encoding,

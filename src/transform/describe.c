@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "transform/masking/keyed.h"
 #include "transform/pipeline.h"
 
 #define SHOWN_BYTES 64
@@ -88,26 +89,41 @@ append_bytes(StringInfo out, const char *data, int length, bool in_local_encodin
 		appendStringInfoString(out, "...");
 }
 
-static void
-append_cell(StringInfo out, const Pipeline *pipeline, const ShownColumn *shown, const Cell *cell)
+/* As text if that is safe to find out, and else the cell itself. */
+static Cell
+spelled_cell(const ShownColumn *shown, const Cell *cell, bool whole)
 {
 	Datum value = PointerGetDatum(cell->data);
 
-	if (cell->state == CELL_NULL)
-		appendStringInfoString(out, "null");
-	else if (cell->state == CELL_TEXT)
-		append_bytes(out, cell->data, cell->length, pipeline->encoding == GetDatabaseEncoding());
-	else if (cell->state != CELL_BINARY && cell->state != CELL_DATUM)
-		appendStringInfoChar(out, '?');
-	else if (cell->state == CELL_DATUM ||
-			 (cell->length <= SHOWN_BYTES && repl_decode_quickly(&shown->decoder, cell, &value)))
-	{
-		char *text = OidOutputFunctionCall(shown->output, value);
+	if (cell->state == CELL_TEXT ||
+		(cell->state == CELL_BINARY && ((cell->length > SHOWN_BYTES && !whole) ||
+										!repl_decode_quickly(&shown->decoder, cell, &value))))
+		return *cell;
 
-		append_bytes(out, text, (int) strlen(text), true);
+	char *text = OidOutputFunctionCall(shown->output, value);
+
+	return (Cell){text, (int32) strlen(text), CELL_TEXT};
+}
+
+static void
+append_cell(StringInfo out, const Pipeline *pipeline, const ShownColumn *shown, const Cell *cell)
+{
+	if (cell->state == CELL_NULL || cell->state == CELL_UNCHANGED || cell->state == CELL_ABSENT)
+	{
+		appendStringInfoString(out, cell->state == CELL_NULL ? "null" : "?");
+		return;
 	}
+
+	bool is_hidden = pipeline->inputs[shown->input].is_hidden;
+	Cell text = spelled_cell(shown, cell, is_hidden);
+
+	if (is_hidden)
+		appendStringInfo(out, "pseudonym %s",
+						 repl_keyed_pseudonym(repl_keyed_hash(&pipeline->secret, PSEUDONYM_PURPOSE,
+															  text.data, text.length)));
 	else
-		append_bytes(out, cell->data, cell->length, true);
+		append_bytes(out, text.data, text.length,
+					 cell->state != CELL_TEXT || pipeline->encoding == GetDatabaseEncoding());
 }
 
 char *

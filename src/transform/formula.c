@@ -180,8 +180,8 @@ run_expression(Formula *formula, bool *isnull)
 	return *isnull ? (Datum) 0 : flat_copy(formula, value);
 }
 
-Datum
-repl_formula_run(Formula *formula, bool *isnull)
+static inline Datum
+run_openly(Formula *formula, bool *isnull)
 {
 	Scope scope;
 
@@ -192,6 +192,31 @@ repl_formula_run(Formula *formula, bool *isnull)
 
 	leave_scope(&scope);
 	return value;
+}
+
+static pg_noinline Datum
+run_concealed(Formula *formula, bool *isnull)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	volatile Datum value = 0;
+
+	PG_TRY();
+	{
+		value = run_openly(formula, isnull);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		repl_conceal_error(formula->label, formula->remedy);
+	}
+	PG_END_TRY();
+	return value;
+}
+
+Datum
+repl_formula_run(Formula *formula, bool *isnull)
+{
+	return formula->reads_hidden ? run_concealed(formula, isnull) : run_openly(formula, isnull);
 }
 
 Expr *

@@ -13,6 +13,7 @@
 #include "parser/parse_node.h"
 #include "utils/plancache.h"
 
+#include "catalog/secret.h"
 #include "support/support.h"
 #include "transform/decode.h"
 #include "transform/transform.h"
@@ -50,6 +51,7 @@ typedef struct Formula
 	bool comparable;		 /* as in LayoutColumn */
 	bool self_contained;	 /* made of immutable pg_catalog functions alone */
 	bool needs_path;		 /* may look up names while it runs */
+	bool reads_hidden;		 /* so its errors must be concealed */
 	CachedPlanSource *query; /* only if it has a subquery */
 	ExprState *state;		 /* otherwise these, in the pipeline's cache, or NULL */
 	ExprContext *context;
@@ -59,6 +61,7 @@ typedef struct Input
 {
 	bool needed;
 	bool in_formula; /* some formula reads it */
+	bool is_hidden;	 /* masked or excluded */
 	LocalType type;	 /* valid if needed, like the next two */
 	Decoder decoder;
 	Formula *generated;
@@ -109,6 +112,7 @@ struct Pipeline
 	Steps steps[KEY_ONLY + 1];
 	Layout basis;	/* the inputs behind Row.basis; a source_id is the position of one */
 	Row *basis_row; /* reused for their values */
+	Secret secret;	/* only if the transform hides values */
 
 	ParamListInfo parameters; /* one for each input, then one for the value being cast */
 	bool *unchanged;
@@ -198,6 +202,11 @@ extern char *repl_pushdown_condition(Formula *filter);
 /* cast.c */
 
 extern Datum repl_cast_run(Cast *cast, Datum value, bool *isnull);
+
+/* conceal.c */
+
+/* Finds the hidden inputs, and the formulas that read them. */
+extern void repl_conceal_plan(Pipeline *pipeline);
 
 /* describe.c */
 

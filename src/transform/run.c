@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 
 #include "compat.h"
+#include "transform/masking/keyed.h"
 #include "transform/pipeline.h"
 
 static Datum evaluate(Pipeline *pipeline, Formula *formula, const Cell *cells, bool *isnull);
@@ -232,7 +233,13 @@ hash_basis(const Pipeline *pipeline)
 		row->values[i] = parameter->value;
 		row->nulls[i] = parameter->isnull;
 	}
-	return repl_row_hash_image(&pipeline->basis, row);
+
+	uint64 hash = repl_row_hash_image(&pipeline->basis, row);
+
+	/* It is queued, and a short value could be guessed from a plain hash. */
+	return pipeline->transform.feed.hides_values
+			   ? repl_keyed_hash(&pipeline->secret, "basis", &hash, sizeof(hash)).word
+			   : hash;
 }
 
 bool

@@ -75,8 +75,22 @@ extern bool repl_transform_row(Transform *transform, const Cell *cells, RowPart 
 /* repl_row_to_json(), which may call a type's cast, as the transform's role. */
 extern char *repl_transform_json(Transform *transform, const Layout *layout, const Row *row);
 
-/* For messages: "(id)=(7)", from the source's key.  Safe in an error context callback. */
+/*
+ * For messages: "(id)=(7)", from the source's key, with the pseudonyms of hidden values.  Safe in
+ * an error context callback.
+ */
 extern char *repl_transform_describe_key(Transform *transform, const Cell *cells);
+
+/*
+ * For PG_CATCH, outside ErrorContext: raises the error again without the values that it may quote.
+ * The optional "label" says where it happened.
+ */
+extern _Noreturn void repl_conceal_error(const char *label, const char *remedy);
+/*
+ * The same for an error from reading a source, which is left alone unless it is about values.
+ * With "own_hints", the hints of such errors are ours, and are kept.
+ */
+extern _Noreturn void repl_conceal_source_error(bool own_hints);
 
 /* Checks only that the text is one condition, before any table is known. */
 extern void repl_transform_check_filter(const char *filter);

@@ -24,6 +24,7 @@ typedef struct FdwSource
 	const char *wrapper;
 	const Adapter *adapter; /* NULL for most wrappers */
 	struct FdwScan *scan;	/* the latest; it lasts until the next */
+	bool hides_values;		/* as the feed of the latest scan says */
 	List *change_tables;	/* of SourceTable: those that were read */
 	List *unpurged;			/* names (char *) of change tables that refused a DELETE */
 } FdwSource;

@@ -339,6 +339,7 @@ repl_fdw_begin_scan(Source *source, const ScanRequest *request)
 	FdwScan *scan = self->scan = palloc(sizeof(FdwScan));
 
 	*scan = (FdwScan){self, context, .feed = *request->feed};
+	self->hides_values = scan->feed.hides_values;
 
 	/* Some wrappers read a column that has gone as null, without a word. */
 	Relation table = repl_fdw_open(self, scan->feed.table,

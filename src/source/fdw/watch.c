@@ -14,6 +14,7 @@
 #include "source/fdw/fdw_source.h"
 #include "support/watchdog.h"
 
+#define WITHHELD "(withheld, as the table has masked or excluded columns)"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 static const FdwSource *watched;
@@ -40,15 +41,30 @@ remedy_for_data(const ErrorData *error)
 	}
 }
 
+/* It is on its way to the log, and may quote any value of the row. */
+static void
+withhold(const ErrorData *message)
+{
+	errmsg_internal(WITHHELD);
+	errhidecontext(true);
+	if (message->detail != NULL)
+		errdetail_internal(WITHHELD);
+	if (message->hint != NULL)
+		errhint(WITHHELD);
+}
+
 /* Is called for every message, of whatever level. */
 static void
 overhear(void *arg)
 {
 	MemoryContext caller = MemoryContextSwitchTo(CurTransactionContext);
 	ErrorData *message = CopyErrorData();
+	bool is_withheld = message->elevel < ERROR && watched->hides_values;
 
 	if (message->elevel == WARNING && warning == NULL)
-		warning = pstrdup(message->message);
+		warning = pstrdup(is_withheld ? WITHHELD : message->message);
+	if (is_withheld)
+		withhold(message);
 	MemoryContextSwitchTo(caller);
 	if (message->elevel >= ERROR)
 		DateOrder = usual_date_order;

@@ -112,8 +112,9 @@ ranges_between(const char *name, const List *cuts, int64 bytes)
 }
 
 static List *
-split_table(MysqlSource *source, const MysqlTable *table, int64 range_bytes)
+split_table(MysqlSource *source, const Feed *feed, int64 range_bytes)
 {
+	const MysqlTable *table = repl_mysql_facts(source, feed->table);
 	Link *control = repl_mysql_control(source);
 	char **size = repl_mysql_query_row(
 		control,
@@ -124,7 +125,8 @@ split_table(MysqlSource *source, const MysqlTable *table, int64 range_bytes)
 	int64 bytes = Max(strtoi64(size[0], NULL, 10), 0);
 	const MysqlColumn *first = table->key == NIL ? NULL : &table->columns[linitial_int(table->key)];
 
-	if (bytes <= range_bytes || first == NULL || !can_be_cut(first->kind) ||
+	/* Bounds are stored on the target, and are values of the key. */
+	if (bytes <= range_bytes || feed->hides_key || first == NULL || !can_be_cut(first->kind) ||
 		!repl_mysql_has_snapshots(table))
 		return ranges_between(NULL, NIL, bytes);
 
@@ -150,7 +152,7 @@ repl_mysql_split(Source *source, List *feeds, int64 bytes, List **storage)
 	*storage = NIL;
 	foreach_item (Feed, feed, feeds)
 	{
-		ranges = lappend(ranges, split_table(self, repl_mysql_facts(self, feed->table), bytes));
+		ranges = lappend(ranges, split_table(self, feed, bytes));
 		*storage = lappend(*storage, pstrdup(feed->table->fingerprint));
 	}
 	return ranges;

@@ -71,6 +71,8 @@ repl_sap_physical_feed(const Feed *logical)
 
 	*feed = repl_sap_is_packed(table->class) ? (Feed){0} : *logical;
 	feed->table = table->physical;
+	feed->hides_values = logical->hides_values;
+	feed->hides_key = logical->hides_key;
 	feed->formats = palloc0(feed->table->ncolumns * sizeof(CellFormat));
 	feed->owner = list_make1(unconstify(Feed *, logical));
 	if (repl_sap_is_packed(table->class))

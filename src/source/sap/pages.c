@@ -19,6 +19,7 @@
 #include "compat.h"
 #include "source/sap/sap.h"
 #include "source/wire.h"
+#include "support/cipher.h"
 #include "support/options.h"
 #include "support/support.h"
 
@@ -110,6 +111,28 @@ take_counted(Wire *wire)
 	return wire_part(wire, wire_uint32(wire));
 }
 
+/* The sort may spill, and pages hold masked columns as they are.  Equal bytes stay equal. */
+static void
+put_enciphered(StringInfo out, const char *data, int length)
+{
+	uint64 stream = repl_cipher_stream_for(data, length);
+
+	pq_sendint64(out, stream);
+	put_counted(out, data, length);
+	repl_cipher_apply(stream, 0, out->data + out->len - length, length);
+}
+
+/* Deciphers in place. */
+static Wire
+take_enciphered(Wire *wire)
+{
+	uint64 stream = wire_big_endian(wire, sizeof(stream));
+	Wire part = take_counted(wire);
+
+	repl_cipher_apply(stream, 0, unconstify(char *, part.next), part.left);
+	return part;
+}
+
 static void
 put_record(StringInfo out, int container_number, const Container *container, const Cell *cells)
 {
@@ -125,7 +148,7 @@ put_record(StringInfo out, int container_number, const Container *container, con
 		cell = cell.state == CELL_NULL ? (Cell){.data = ""} : repl_sap_trim(repl_sap_bytes(cell));
 		put_counted(&record, cell.data, cell.length);
 	}
-	put_counted(out, record.data, record.len);
+	put_enciphered(out, record.data, record.len);
 }
 
 static bool
@@ -165,7 +188,7 @@ repl_sap_pages_add(Pages *pages, int container_number, const Container *containe
 	pq_begintypsend(&sorted);
 	put_record(&sorted, container_number, container, cells);
 	pq_sendint32(&sorted, is_sound ? (uint32) number : BAD_PAGE);
-	put_counted(&sorted, data.data, is_sound ? (int) length : 0);
+	put_enciphered(&sorted, data.data, is_sound ? (int) length : 0);
 	pq_sendbyte(&sorted, sign > 0);
 	tuplesort_putdatum(pages->sort, PointerGetDatum(pq_endtypsend(&sorted)), false);
 	MemoryContextSwitchTo(caller);
@@ -190,9 +213,9 @@ advance(Pages *pages)
 
 		Wire wire = wire_open(VARDATA(page->sorted), VARSIZE(page->sorted) - VARHDRSZ);
 
-		page->record = take_counted(&wire);
+		page->record = take_enciphered(&wire);
 		page->number = wire_uint32(&wire);
-		page->content = take_counted(&wire);
+		page->content = take_enciphered(&wire);
 		page->sign = wire_char(&wire) ? 1 : -1;
 	}
 	MemoryContextSwitchTo(caller);

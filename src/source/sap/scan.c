@@ -167,7 +167,8 @@ report_misfit(Source *source, const SapScan *scan, const char *problem)
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("the record of %s with key %s does not fit table %s",
 				   quote_qualified_identifier(physical->schema, physical->name),
-				   show_key(scan->table, scan->record), name),
+				   scan->feed->hides_key ? "(withheld)" : show_key(scan->table, scan->record),
+				   name),
 			errdetail_internal("%s", problem),
 			errhint("If the record is damaged, mend it on the source and call resume_flow. If SAP "
 					"can read it, its layout is not the one that we assume: take the table out "

@@ -1,6 +1,8 @@
 /*
  * spool.c
  *	  Holds a transaction's events: the first in a file, and the rest in memory.
+ *
+ * The events hold masked and excluded columns as they are, so the file is enciphered.
  */
 #include "postgres.h"
 
@@ -8,6 +10,7 @@
 #include "utils/wait_event.h"
 
 #include "source/mysql/binlog/spool.h"
+#include "support/cipher.h"
 
 #define MEMORY_BYTES (4 * 1024 * 1024)
 
@@ -22,7 +25,8 @@ struct Spool
 {
 	MemoryContext context;
 	MemoryContextCallback on_delete;
-	File file; /* 0 until it is needed */
+	File file;	   /* 0 until it is needed */
+	uint64 stream; /* of the cipher */
 	uint64 spilled;
 	StringInfoData rest;
 	StringInfoData body; /* of the event that was last read from the file */
@@ -65,7 +69,11 @@ void
 repl_spool_spill(Spool *spool)
 {
 	if (spool->file == 0)
+	{
 		spool->file = OpenTemporaryFile(true);
+		spool->stream = repl_cipher_new_stream();
+	}
+	repl_cipher_apply(spool->stream, spool->spilled, spool->rest.data, spool->rest.len);
 	if (FileWrite(spool->file, spool->rest.data, spool->rest.len, (off_t) spool->spilled,
 				  WAIT_EVENT_BUFFILE_WRITE) != spool->rest.len)
 		ereport(ERROR, errcode_for_file_access(),
@@ -118,6 +126,7 @@ take(Spool *spool, uint64 *cursor, int length)
 		length)
 		ereport(ERROR, errcode_for_file_access(),
 				errmsg("could not read a source transaction from a temporary file: %m"));
+	repl_cipher_apply(spool->stream, start, spool->body.data, length);
 	return spool->body.data;
 }
 
