@@ -133,10 +133,11 @@ CREATE PROCEDURE replication.run_flow(flow text)
 LANGUAGE c AS 'MODULE_PATHNAME', 'repl_run_flow';
 COMMENT ON PROCEDURE replication.run_flow IS 'Runs a scheduled or completed flow now, and waits.';
 
-CREATE PROCEDURE replication.cut_over(flow text, timeout interval DEFAULT NULL)
+CREATE PROCEDURE replication.cut_over(
+    flow text, reverse boolean DEFAULT false, timeout interval DEFAULT NULL)
 LANGUAGE c AS 'MODULE_PATHNAME', 'repl_cut_over';
 COMMENT ON PROCEDURE replication.cut_over IS
-    'Drains and verifies a flow, gives its targets their sequences, and stops it.';
+    'Drains and verifies a flow, gives its targets their sequences, and stops it; with reverse, starts the way back.';
 
 --
 -- Checking and mending

@@ -13,6 +13,7 @@
 #include "utils/syscache.h"
 
 #include "api/api.h"
+#include "api/way_back.h"
 #include "flow/outbound/outbound.h"
 
 PG_FUNCTION_INFO_V1(repl_check_flow);
@@ -286,6 +287,7 @@ repl_check_flow_findings(const Flow *flow)
 	List *findings = definition_findings(flow, tables);
 	List *routes = rehearse_tables(&visit, tables, &findings);
 
+	findings = list_concat(findings, repl_echo_findings(flow, routes));
 	findings = list_concat(findings, source_findings(&visit, routes));
 	repl_visit_end(&visit);
 	return sort_by_severity(findings);

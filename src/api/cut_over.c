@@ -4,7 +4,8 @@
  *
  * We cannot keep the application from writing to the source, only notice that it does: by an open
  * writer, by a change that reaches the flow after it was drained, or by a difference.  Readying
- * the targets and stopping the flow commit together, so after a refusal the flow goes on as it was.
+ * the targets, stopping the flow and starting the way back commit together, so after a refusal the
+ *flow goes on as it was.
  */
 #include "postgres.h"
 
@@ -14,7 +15,10 @@
 #include "utils/timestamp.h"
 
 #include "api/api.h"
+#include "api/way_back.h"
+#include "flow/outbound/outbound.h"
 #include "target/handover.h"
+#include "target/postgres/pg_sink.h"
 #include "worker/process.h"
 
 /* For this long nothing may be written. */
@@ -87,6 +91,16 @@ require_no_writer(const Flow *flow)
 }
 
 static void
+require_tables(const Flow *flow)
+{
+	if (flow->target_kind == TARGET_RECORDS)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot cut over flow \"%s\", since server \"%s\" holds no tables",
+					   flow->name, flow->target),
+				errhint("To end it, call wait_for_sync and then stop_flow."));
+}
+
+static void
 require_all_flowing(const Flow *flow)
 {
 	List *tables = repl_tables_read(flow, 0);
@@ -150,7 +164,23 @@ require_equal(const Flow *flow, TimestampTz deadline)
 	}
 }
 
-/* A sequence that no column uses comes along with its whole schema, or else if it is here. */
+static void
+inherit_remotely(const Handover *handover, const SourceSequence *sequence, const char *schema)
+{
+	const Flow *flow = handover->visit.flow;
+	List *tables = NIL;
+
+	foreach_item (Route, route, handover->routes)
+		tables = lappend(tables, route->outlet);
+	if (!repl_pg_sink_inherit_sequence(repl_flow_sink(flow), tables, sequence, schema) &&
+		sequence->uses != NIL)
+		ereport(WARNING,
+				errmsg("nothing on server \"%s\" stands for sequence %s", flow->target,
+					   quote_qualified_identifier(sequence->name.schema, sequence->name.name)),
+				errhint("Create it there before the application needs it."));
+}
+
+/* A sequence that no column uses comes along with its whole schema, or else if it is there. */
 static void
 inherit_sequences(const Handover *handover)
 {
@@ -172,10 +202,17 @@ inherit_sequences(const Handover *handover)
 		source->methods->sequences(source, schemas, repl_routes_feeds(handover->routes, false));
 
 	foreach_item (SourceSequence, sequence, sequences)
-		repl_target_inherit_sequence(
-			handover->heirs, sequence,
-			flow->target_schema != NULL ? flow->target_schema : sequence->name.schema,
-			sequence->uses == NIL && repl_text_position(whole, sequence->name.schema) >= 0);
+	{
+		const char *schema =
+			flow->target_schema != NULL ? flow->target_schema : sequence->name.schema;
+
+		if (flow->target != NULL)
+			inherit_remotely(handover, sequence, schema);
+		else
+			repl_target_inherit_sequence(handover->heirs, sequence, schema,
+										 sequence->uses == NIL &&
+											 repl_text_position(whole, sequence->name.schema) >= 0);
+	}
 }
 
 /* Users' own tables are as they want them, and any but a mirror has more rows than its source. */
@@ -235,14 +272,40 @@ ready_targets(const Flow *flow, TimestampTz deadline)
 	if (methods->sequences != NULL)
 		inherit_sequences(&handover);
 
-	char *sql = methods->rules != NULL ? remaining_sql(&handover) : NULL;
+	char *sql = methods->rules != NULL && flow->target == NULL ? remaining_sql(&handover) : NULL;
 
 	end_handover(&handover);
 	return sql;
 }
 
+static Flow *
+start_way_back(const Flow *flow)
+{
+	Handover handover = begin_handover(flow);
+	List *calls = repl_way_back_plan(flow, handover.routes);
+
+	end_handover(&handover);
+	return repl_way_back_start(flow, calls);
+}
+
 static void
-hand_over(FunctionCallInfo fcinfo, const Flow *verified, TimestampTz deadline)
+try_way_back(void *flow)
+{
+	start_way_back(flow);
+}
+
+static void
+require_way_back(Flow *flow)
+{
+	ErrorData *error = repl_rehearse(try_way_back, flow);
+
+	if (error != NULL)
+		ReThrowError(error);
+}
+
+/* Returns the way back, if there is one.  It is checked before we lock any of its tables. */
+static Flow *
+hand_over(FunctionCallInfo fcinfo, const Flow *verified, bool reverse, TimestampTz deadline)
 {
 	Flow *flow = repl_argument_flow_to_change(fcinfo, true);
 
@@ -251,6 +314,7 @@ hand_over(FunctionCallInfo fcinfo, const Flow *verified, TimestampTz deadline)
 				errmsg("flow \"%s\" was changed during the cut-over", flow->name),
 				errhint("Call cut_over again."));
 
+	Flow *back = reverse ? start_way_back(flow) : NULL;
 	char *sql = ready_targets(flow, deadline);
 
 	repl_flow_want(flow->id, WANT_STOPPED);
@@ -261,6 +325,7 @@ hand_over(FunctionCallInfo fcinfo, const Flow *verified, TimestampTz deadline)
 	if (sql != NULL)
 		ereport(NOTICE,
 				errmsg("to give the targets their defaults and constraints, run:\n%s", sql));
+	return back;
 }
 
 /* The cut-over is done by now, so a source that cannot be cleaned up is no error. */
@@ -287,21 +352,29 @@ await_stop(const Flow *flow, TimestampTz deadline)
 Datum
 repl_cut_over(PG_FUNCTION_ARGS)
 {
-	TimestampTz deadline = repl_argument_deadline(fcinfo, 1);
+	bool reverse = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1);
+	TimestampTz deadline = repl_argument_deadline(fcinfo, 2);
 
 	repl_procedure_begin(fcinfo, "cut_over");
 
 	Flow *flow = repl_argument_flow(fcinfo);
 
+	require_tables(flow);
 	require_all_flowing(flow);
 
 	char *mark = drain(flow, true, deadline);
 
+	if (reverse)
+		require_way_back(flow);
 	wait_quietly();
 	require_quiet(flow, mark, deadline);
 	require_equal(flow, deadline);
 	require_quiet(flow, mark, deadline);
-	hand_over(fcinfo, flow, deadline);
+
+	Flow *back = hand_over(fcinfo, flow, reverse, deadline);
+
+	if (back != NULL)
+		repl_way_back_await(back, deadline);
 	await_stop(flow, deadline);
 	SPI_finish();
 	PG_RETURN_VOID();

@@ -141,8 +141,7 @@ repl_layout_to_text(const SinkTable *table)
 						 column->typmod, column->comparable ? "true" : "false",
 						 repl_layout_key_position(layout, i));
 	}
-	appendStringInfo(&text, "], \"key_may_be_null\": %s}",
-					 layout->key_may_be_null ? "true" : "false");
+	appendStringInfoString(&text, "]}");
 	return text.data;
 }
 
@@ -152,7 +151,7 @@ repl_layout_from_text(const char *text, const char *relative_to)
 	List *rows =
 		QUERY("SELECT c ->> 0,"
 			  " CASE WHEN (SELECT $1::json ->> 'table' = $2::json ->> 'table') THEN c ->> 1 END,"
-			  " c ->> 2, c ->> 3, c ->> 4, c ->> 5, (SELECT $1::json ->> 'key_may_be_null')"
+			  " c ->> 2, c ->> 3, c ->> 4, c ->> 5"
 			  " FROM jsonb_array_elements($1::jsonb -> 'columns') c",
 			  text, relative_to);
 	Layout *layout = palloc0(sizeof(Layout));
@@ -173,7 +172,6 @@ repl_layout_from_text(const char *text, const char *relative_to)
 		{
 			layout->keys[key_position] = row_index;
 			layout->nkeys++;
-			layout->key_may_be_null = repl_to_flag(row[6]);
 		}
 	}
 	return layout;

@@ -28,7 +28,7 @@ sub over_tcp ($database)
 sub test_migration ($capture)
 {
 	my ($old, $new) = (new_source('shop', $capture), $target_server->new_database('shop'));
-	return run_page(
+	run_page(
 		'docs/migration.md',
 		databases => { old => $old, target => $new },
 		replace => {
@@ -37,6 +37,7 @@ sub test_migration ($capture)
 			q{host 'old-db', dbname 'shop'} => server_options($old)
 		}
 	);
+	return $new->wait_for('SELECT count(*) FROM replication.flow_status', 0);
 }
 
 sub test_consolidation ($capture)

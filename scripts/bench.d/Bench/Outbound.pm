@@ -20,7 +20,7 @@ sub time_outbound ($trial, $flow)
 		$function = 'resume_flow';
 	}
 	my $sql = 'SELECT ' . $flow->call_text($function) . '; ' . $flow->sync_text;
-	return $trial->timed(sub { $trial->target->sql($sql) });
+	return $trial->timed(sub { $flow->target->sql($sql) });
 }
 
 # The other side of a benchmark: pg_recvlogical writes the backlog to a file.

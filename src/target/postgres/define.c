@@ -21,7 +21,7 @@ repl_remote_signature(const SinkTable *table)
 	StringInfoData text;
 
 	initStringInfo(&text);
-	appendStringInfo(&text, "%s %d", table->description->fingerprint, layout->key_may_be_null);
+	appendStringInfoString(&text, table->description->fingerprint);
 	for (int i = 0; i < layout->ncolumns; i++)
 		appendStringInfo(&text, " %s %d %u %d", quote_identifier(layout->columns[i].name),
 						 layout->columns[i].source_id, layout->columns[i].type,
@@ -51,11 +51,11 @@ write_fitting(const Fitting *fitting)
 			lappend(members, psprintf("{\"type\": %s, \"id\": " INT64_FORMAT ", \"name\": %s}",
 									  repl_document_quote(known->type), known->member.id,
 									  repl_document_quote(known->member.name)));
-	return psprintf("{\"version\": 1, \"source\": %s, \"fingerprint\": %s, \"key_may_be_null\": %s,"
+	return psprintf("{\"version\": 1, \"source\": %s, \"fingerprint\": %s,"
 					" \"columns\": [%s], \"members\": [%s]}",
 					repl_document_quote(fitting->source_id),
 					repl_document_quote(fitting->fingerprint),
-					layout->key_may_be_null ? "true" : "false",
+
 					repl_text_join(columns, ", ", false), repl_text_join(members, ", ", false));
 }
 
@@ -87,8 +87,7 @@ read_fitting(const SinkTable *table, const char *document)
 {
 	JsonbContainer *root = &repl_document_parse(document)->root;
 	Fitting fitting = {.source_id = repl_document_text(root, "source"),
-					   .fingerprint = repl_document_text(root, "fingerprint"),
-					   .layout.key_may_be_null = repl_document_flag(root, "key_may_be_null")};
+					   .fingerprint = repl_document_text(root, "fingerprint")};
 	bool same_source = strcmp(fitting.source_id, table->description->id) == 0;
 	List *members = same_source ? repl_document_objects(root, "members") : NIL;
 
@@ -126,7 +125,7 @@ create_table(PgSink *sink, const SinkTable *table, const Fitting *fitting)
 
 	for (int i = 0; i < layout->ncolumns; i++)
 	{
-		bool not_null = !layout->key_may_be_null && repl_layout_is_key(layout, i);
+		bool not_null = repl_layout_is_key(layout, i);
 
 		definitions =
 			lappend(definitions, psprintf("%s %s%s%s", repl_remote_quote(layout->columns[i].name),
@@ -224,9 +223,7 @@ repl_remote_complete(PgSink *sink, const SinkTable *table, RemoteTable *remote)
 {
 	const Layout *layout = table->layout;
 
-	if (layout->nkeys > 0 && layout->key_may_be_null)
-		build_index(sink, remote, "btree", repl_remote_key_names(layout));
-	else if (layout->nkeys > 0)
+	if (layout->nkeys > 0)
 		build_key(sink, remote, repl_remote_key_names(layout));
 	foreach_item (LayoutIndex, index, layout->indexes)
 	{

@@ -233,8 +233,7 @@ keeps_key(const Migration *migration)
 			migration->fed_before[former] != migration->stored[now->keys[i]])
 			return false;
 	}
-	return before->nkeys == now->nkeys &&
-		   (now->nkeys == 0 || before->key_may_be_null == now->key_may_be_null);
+	return before->nkeys == now->nkeys;
 }
 
 /* The indexes still list their columns by the names of "before". */

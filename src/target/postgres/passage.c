@@ -257,14 +257,12 @@ repl_passage_misfit(const Passage *passage, const char *value)
 					passage->type, cast, value, cast, collation);
 }
 
-/* Unlike IS NOT DISTINCT FROM, the equality of arrays can be hashed. */
+/* A domain over an enum has no equality of its own. */
 char *
-repl_passage_match(const Passage *passage, const char *value, bool with_nulls)
+repl_passage_match(const Passage *passage, const char *value)
 {
 	const char *base = passage->remote->base;
 
-	if (with_nulls)
-		return psprintf("ARRAY[t.%s::%s] = ARRAY[%s::%s]", passage->name, base, value, base);
 	return psprintf("t.%s::%s %s %s::%s", passage->name, base, passage->remote->equality, value,
 					base);
 }

@@ -54,8 +54,8 @@ extern char *repl_passage_wire(const Passage *passage, const char *value);
 extern char *repl_passage_stored(const Passage *passage);
 /* A condition: the value, which is of our type, would not survive being stored. */
 extern char *repl_passage_misfit(const Passage *passage, const char *value);
-/* A condition: the table "t" holds this value of ours.  Nulls are equal "with_nulls". */
-extern char *repl_passage_match(const Passage *passage, const char *value, bool with_nulls);
+/* A condition: the table "t" holds this value of ours. */
+extern char *repl_passage_match(const Passage *passage, const char *value);
 
 /* scan.c */
 

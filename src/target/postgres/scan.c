@@ -74,21 +74,16 @@ repl_remote_read(Connection *connection, const Layout *layout, const Passage *pa
 
 /* An array of the text of one column's values. */
 static char *
-texts_sql(const LayoutColumn *column, int position, const List *rows, bool *has_nulls)
+texts_sql(const LayoutColumn *column, int position, const List *rows)
 {
-	List *literals = NIL;
+	List *texts = NIL;
 	Oid output;
 	bool is_varlena;
 
 	getTypeOutputInfo(column->type, &output, &is_varlena);
 	foreach_item (Row, row, rows)
-	{
-		*has_nulls |= row->nulls[position];
-		literals = lappend(literals, row->nulls[position] ? "NULL"
-														  : repl_pg_literal(OidOutputFunctionCall(
-																output, row->values[position])));
-	}
-	return psprintf("ARRAY[%s]::text[]", repl_text_join(literals, ", ", false));
+		texts = lappend(texts, OidOutputFunctionCall(output, row->values[position]));
+	return repl_pg_array(texts, "text");
 }
 
 /* A key that the column could not hold must find nothing, so such a column is cast to ours. */
@@ -103,14 +98,12 @@ keys_condition(const Layout *layout, const Passage *passages, const List *keys)
 	{
 		const Passage *passage = &passages[layout->keys[i]];
 		const char *value = psprintf("s.k%d::%s", i, passage->type);
-		bool has_nulls = false;
 
-		arrays = lappend(arrays, texts_sql(passage->column, layout->keys[i], keys, &has_nulls));
+		arrays = lappend(arrays, texts_sql(passage->column, layout->keys[i], keys));
 		names = lappend(names, psprintf("k%d", i));
-		matches =
-			lappend(matches, passage->is_exact ? repl_passage_match(passage, value, has_nulls)
-											   : psprintf("ARRAY[%s] = ARRAY[%s]",
-														  repl_passage_stored(passage), value));
+		matches = lappend(matches, passage->is_exact
+									   ? repl_passage_match(passage, value)
+									   : psprintf("%s = %s", repl_passage_stored(passage), value));
 	}
 	return psprintf("EXISTS (SELECT FROM unnest(%s) s (%s) WHERE %s)",
 					repl_text_join(arrays, ", ", false), repl_text_join(names, ", ", false),

@@ -85,9 +85,7 @@ key_match(const RemoteWriter *writer, int column)
 {
 	const Passage *passage = &writer->passages[column];
 
-	return !passage->is_needed
-			   ? NULL
-			   : repl_passage_match(passage, staged_value(writer, column), passage->has_nulls);
+	return !passage->is_needed ? NULL : repl_passage_match(passage, staged_value(writer, column));
 }
 
 /* No UPDATE may set such a column. */
@@ -271,9 +269,9 @@ add_lifting(Script *script, const char *changes, const char *condition, const Li
 	foreach_item (char, name, own)
 		kept = lappend(kept, psprintf("t.%s AS o%d", name, name_index));
 	return add_step(script, psprintf("DELETE FROM %s t USING %s WHERE %s AND (%s) RETURNING %s",
-								   script->writer->remote->rows, changes,
-								   each_column(script->writer, key_match, " AND "), condition,
-								   join(kept, ", ")));
+									 script->writer->remote->rows, changes,
+									 each_column(script->writer, key_match, " AND "), condition,
+									 join(kept, ", ")));
 }
 
 /* A condition for the rows that are deleted and inserted in place of an update, or "". */
@@ -306,8 +304,8 @@ add_updates(Script *script, const char *changes)
 	{
 		char *updated = add_step(
 			script, psprintf("UPDATE %s t SET %s FROM %s WHERE %s AND %s AND NOT (%s) RETURNING 1",
-						   writer->remote->rows, assignments, changes, script->after, match,
-						   lifted != NULL ? moving : "false"));
+							 writer->remote->rows, assignments, changes, script->after, match,
+							 lifted != NULL ? moving : "false"));
 
 		wait_for(script, updated);
 		is_missing = psprintf("(SELECT count(*) FROM %s) < (SELECT count(*) FROM %s) AND %s",
@@ -389,10 +387,9 @@ repl_remote_duplicate_sql(const RemoteWriter *writer, const RemoteIndex *index,
 		int column = repl_layout_find(writer->table.layout, name);
 
 		names = lappend(names, psprintf("t.%s", repl_remote_quote(name)));
-		matches =
-			lappend(matches, column < 0 ? psprintf("num_nulls(%s) = 0", (char *) llast(names))
-										: repl_passage_match(&writer->passages[column],
-															 staged_value(writer, column), false));
+		matches = lappend(matches, column < 0 ? psprintf("num_nulls(%s) = 0", (char *) llast(names))
+											  : repl_passage_match(&writer->passages[column],
+																   staged_value(writer, column)));
 	}
 	if (names == NIL)
 		return NULL;

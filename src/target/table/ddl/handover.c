@@ -78,41 +78,51 @@ fills_itself(const Place *place)
 	return place->attribute.atthasdef || place->attribute.attidentity;
 }
 
-/* The quoted names of the sequences that the column owns, or that its default calls. */
+char *
+repl_ddl_sequences_sql(const char *table, const char *column)
+{
+	return psprintf(
+		"SELECT seqrelid::regclass FROM pg_sequence WHERE seqrelid = ANY (ARRAY("
+		" SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = classid"
+		"   AND refobjid = %s AND refobjsubid = %s"
+		" UNION ALL SELECT d.refobjid FROM pg_attrdef f JOIN pg_depend d ON d.objid = f.oid"
+		"   AND (d.classid, d.refclassid) = ('pg_attrdef'::regclass, 'pg_class'::regclass)"
+		" WHERE f.adrelid = %s AND f.adnum = %s))",
+		table, column, table, column);
+}
+
+/* Their quoted names. */
 static List *
 sequences_of(const Place *place)
 {
-	Oid table = place->attribute.attrelid;
-	int column = place->attribute.attnum;
+	return repl_sql_texts("%s", repl_ddl_sequences_sql(psprintf("%u", place->attribute.attrelid),
+													   psprintf("%d", place->attribute.attnum)));
+}
 
-	return repl_sql_texts(
-		"SELECT seqrelid::regclass FROM pg_sequence WHERE seqrelid = ANY (ARRAY("
-		" SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = classid"
-		"   AND refobjid = %u AND refobjsubid = %d"
-		" UNION ALL SELECT d.refobjid FROM pg_attrdef f JOIN pg_depend d ON d.objid = f.oid"
-		"   AND (d.classid, d.refclassid) = ('pg_attrdef'::regclass, 'pg_class'::regclass)"
-		" WHERE f.adrelid = %u AND f.adnum = %d))",
-		table, column, table, column);
+char *
+repl_ddl_advance_sql(const char *name, const SourceSequence *sequence, bool is_new)
+{
+	const char *called = sequence->is_called ? "true" : "false";
+	const char *theirs = quote_qualified_identifier(sequence->name.schema, sequence->name.name);
+
+	if (!sequence->is_readable)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot read the position of sequence %s on the source", theirs),
+				errhint("There, GRANT SELECT ON SEQUENCE %s to the user of the mapping.", theirs));
+	return psprintf("SELECT setval(%s, '" INT64_FORMAT "', %s) FROM %s WHERE %s"
+					" OR (sign(" INT64_FORMAT "::numeric - last_value) * %d, %s) > (0, is_called)",
+					quote_literal_cstr(name), sequence->last_value, called, name,
+					is_new ? "true" : "false", sequence->last_value,
+					sequence->increment < 0 ? -1 : 1, called);
 }
 
 /* A new sequence takes the source's position even if that lies before its start. */
 static void
 advance(const char *local, const SourceSequence *sequence, bool is_new)
 {
-	const char *called = sequence->is_called ? "true" : "false";
-	const char *name = quote_qualified_identifier(sequence->name.schema, sequence->name.name);
-
-	if (!sequence->is_readable)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("cannot read the position of sequence %s on the source", name),
-				errhint("There, GRANT SELECT ON SEQUENCE %s to the user of the mapping.", name));
-	repl_ddl_run(
-		psprintf("SELECT setval(%s, '" INT64_FORMAT "', %s) FROM %s WHERE %s"
-				 " OR (sign(" INT64_FORMAT "::numeric - last_value) * %d, %s) > (0, is_called)",
-				 quote_literal_cstr(local), sequence->last_value, called, local,
-				 is_new ? "true" : "false", sequence->last_value, sequence->increment < 0 ? -1 : 1,
-				 called),
-		0, psprintf("The flow's owner must be able to set %s past the source's %s.", local, name));
+	repl_ddl_run(repl_ddl_advance_sql(local, sequence, is_new), 0,
+				 psprintf("The flow's owner must be able to set %s past the source's %s.", local,
+						  quote_qualified_identifier(sequence->name.schema, sequence->name.name)));
 }
 
 static char *

@@ -6,7 +6,7 @@
 #define REPL_DDL_PORTABLE_H
 
 #include "change/row.h"
-#include "source/description.h"
+#include "source/handover.h"
 
 /* statements.c */
 
@@ -43,6 +43,14 @@ extern List *repl_ddl_members(const SourceType *type);
  */
 extern List *repl_ddl_member_changes(const SourceType *type, const List *names, const List *former,
 									 const List *fields);
+
+/* handover.c */
+
+/* A query for the sequences that a column owns or its default calls, from SQL for its two numbers.
+ */
+extern char *repl_ddl_sequences_sql(const char *table, const char *column);
+/* Moves the sequence "name" past the source's, never back unless it "is_new". */
+extern char *repl_ddl_advance_sql(const char *name, const SourceSequence *sequence, bool is_new);
 
 /* succession.c */
 
