@@ -114,6 +114,10 @@ RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'repl_create_pattern';
 COMMENT ON FUNCTION replication.create_pattern IS
     'Creates a table of the events that another follows in time, or fails to.';
 
+CREATE FUNCTION replication.alter_stream(name text, retention anycompatible DEFAULT NULL::text)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'repl_alter_stream';
+COMMENT ON FUNCTION replication.alter_stream IS 'Changes for how long a stream keeps its events.';
+
 CREATE FUNCTION replication.flush_stream(name text, until timestamptz DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'repl_flush_stream';
 COMMENT ON FUNCTION replication.flush_stream IS

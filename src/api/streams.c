@@ -22,12 +22,16 @@
 
 #define LONGEST_DAYS 36525
 #define LONGEST_DURATION (LONGEST_DAYS * USECS_PER_DAY)
+/* About the years 1 and 10000. */
+#define EARLIEST_TIME (-20 * LONGEST_DURATION)
+#define LATEST_TIME (80 * LONGEST_DURATION)
 /* Each event counts in this many hopping windows at most. */
 #define MOST_OVERLAP 10000
 
 PG_FUNCTION_INFO_V1(repl_create_stream);
 PG_FUNCTION_INFO_V1(repl_create_window);
 PG_FUNCTION_INFO_V1(repl_create_pattern);
+PG_FUNCTION_INFO_V1(repl_alter_stream);
 PG_FUNCTION_INFO_V1(repl_flush_stream);
 PG_FUNCTION_INFO_V1(repl_drop_stream);
 PG_FUNCTION_INFO_V1(repl_drop_window);
@@ -251,6 +255,17 @@ require_owner(const StreamItem *item)
 }
 
 Datum
+repl_alter_stream(PG_FUNCTION_ARGS)
+{
+	StreamItem *stream = argument_item(fcinfo, 0, "stream");
+
+	require_owner(stream);
+	if (!PG_ARGISNULL(1))
+		repl_stream_alter(stream, parse_retention(argument_any(fcinfo, 1), false));
+	PG_RETURN_VOID();
+}
+
+Datum
 repl_flush_stream(PG_FUNCTION_ARGS)
 {
 	StreamItem *stream = argument_item(fcinfo, 0, "stream");
@@ -259,8 +274,7 @@ repl_flush_stream(PG_FUNCTION_ARGS)
 	if (!PG_ARGISNULL(1) ||
 		pg_class_aclcheck(stream->relation, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
 		require_owner(stream);
-	if (!PG_ARGISNULL(1) &&
-		(until < -2000 * 365 * USECS_PER_DAY || until > 8000 * 365 * USECS_PER_DAY))
+	if (!PG_ARGISNULL(1) && (until < EARLIEST_TIME || until > LATEST_TIME))
 		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
 				errmsg("until must be a time that an event could have"),
 				errhint("The clock never goes back, so give a time just after the last event."));

@@ -209,6 +209,16 @@ repl_stream_store_clocks(const StreamItem *stream)
 		  repl_number((int64) stream->fence_xid), time_text(stream->safe_clock));
 }
 
+/* What a stream without retention has had counts as deleted. */
+void
+repl_stream_store_retention(int stream, int64 retention)
+{
+	QUERY("UPDATE replication.stream_items SET retention = justify_hours($2::interval),"
+		  " rests_until = '-infinity', pruned_until = CASE WHEN retention = '0'"
+		  " THEN clock + '1 microsecond' ELSE pruned_until END WHERE id = $1::int",
+		  repl_number(stream), duration_text(retention));
+}
+
 void
 repl_stream_wake_outputs(int stream)
 {

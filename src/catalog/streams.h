@@ -108,6 +108,7 @@ extern TimestampTz repl_items_next_due(void);
 extern void repl_item_store_progress(const StreamItem *item, TimestampTz rest_until);
 extern void repl_item_store_error(int id, const char *error, TimestampTz retry);
 extern void repl_stream_store_clocks(const StreamItem *stream);
+extern void repl_stream_store_retention(int stream, int64 retention);
 extern void repl_stream_wake_outputs(int stream);
 
 extern void repl_arrival_insert(int stream, const Arrival *arrival);

@@ -10,7 +10,7 @@
 #include "access/tableam.h"
 #include "fmgr.h"
 
-#define REMEDY "Give the stream a retention."
+#define REMEDY "Give the stream a retention, with create_stream or alter_stream."
 
 PG_FUNCTION_INFO_V1(repl_discard_handler);
 

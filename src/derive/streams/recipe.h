@@ -2,8 +2,9 @@
  * recipe.h
  *	  What the files of this folder share.
  *
- *	  define, remove			create and drop the tables and views
+ *	  define*, remove			create and drop the tables and views
  *	  intake, discard			take events in
+ *	  flows						tells flows what they must know of a stream
  *	  upkeep					decides when rounds are run, and what may be forgotten
  *	  window, pattern			write the SQL of an output; breakdown takes a window's query apart
  *	  recipe, round, results	are what those two have in common
@@ -175,10 +176,5 @@ extern void repl_intake_init(void);
 extern void repl_stream_lock(Oid stream);
 /* Under that lock: runs an output's round, or if "item" is "stream", deletes its old events. */
 extern void repl_item_work(const StreamItem *stream, StreamItem *item);
-
-/* define.c */
-
-/* Checks that the caller owns the stream, and keeps it still while its outputs come or go. */
-extern void repl_stream_lock_to_change(Oid stream);
 
 #endif /* REPL_RECIPE_H */

@@ -13,7 +13,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/records.h"
-#include "derive/streams/recipe.h"
+#include "derive/streams/define.h"
 
 PG_FUNCTION_INFO_V1(repl_forget_dropped_streams);
 
@@ -77,8 +77,7 @@ detach(const StreamItem *stream)
 
 	repl_sql_run("DROP TRIGGER IF EXISTS " INTAKE_TRIGGER " ON %s", table);
 	repl_sql_run("ALTER TABLE %s DROP CONSTRAINT IF EXISTS " TIME_CONSTRAINT, table);
-	if (stream->retention == 0)
-		repl_sql_run("ALTER TABLE %s SET ACCESS METHOD heap", table);
+	repl_stream_fit_storage(stream->relation, NO_DURATION);
 }
 
 void

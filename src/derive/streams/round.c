@@ -28,9 +28,13 @@ repl_round_begin(Recipe *recipe, TimestampTz horizon)
 	round->horizon = horizon;
 	PushCopiedSnapshot(GetLatestSnapshot());
 
+	if (recipe == NULL)
+		return round;
+
 	/* State comes and goes too fast for its statistics to mean anything. */
-	if (recipe != NULL)
-		repl_setting_override("enable_seqscan", "off");
+	repl_setting_override("enable_seqscan", "off");
+	/* Only a plain index scan marks the entries of dead rows, so that the next passes over them. */
+	repl_setting_override("enable_bitmapscan", "off");
 	return round;
 }
 

@@ -29,7 +29,7 @@ extern void repl_streams_init(void);
 
 extern Oid repl_relation_owner(Oid relation);
 
-/* define.c: each takes an item with the settings, fills in the rest, and stores it. */
+/* define_*.c: the first three take an item with the settings, fill in the rest, and store it. */
 
 /* Without "columns" the table exists.  Without "event_time" it has one column of a time type. */
 extern void repl_stream_create(StreamItem *stream, RangeVar *name, const char *columns,
@@ -37,6 +37,8 @@ extern void repl_stream_create(StreamItem *stream, RangeVar *name, const char *c
 extern void repl_window_create(StreamItem *window, RangeVar *name, const char *query);
 extern void repl_pattern_create(StreamItem *pattern, RangeVar *name, const StreamItem *stream,
 								const PatternText *text);
+
+extern void repl_stream_alter(const StreamItem *stream, int64 retention);
 
 /* remove.c */
 

@@ -15,6 +15,7 @@
 #include "access/transam.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -29,16 +30,19 @@
 #define ROUND_LOCK 2
 /* One table that is locked must not hold up the database's other streams. */
 #define LOCK_TIMEOUT "500ms"
+#define PUT_OFF_MS 250
 #define RETRY_MS 2000
 /* Old events are looked for this many times in one retention, but within the next two. */
 #define SWEEPS_PER_RETENTION 10
 #define SHORTEST_SWEEP USECS_PER_SEC
 #define LONGEST_SWEEP USECS_PER_HOUR
 
+/* The item in hand, and what the steps so far have left undone. */
 typedef struct Step
 {
 	int item;
-	TimestampTz again; /* when to look again for reasons that the catalog does not know */
+	bool is_put_off; /* for a lock or an error */
+	bool is_watched; /* a stream may move on with no commit to wake us */
 } Step;
 
 void
@@ -219,21 +223,34 @@ move_clocks(StreamItem *stream)
 		repl_stream_wake_outputs(stream->id);
 }
 
-/* Returns the item's stream, locked; or NULL if one of the two is gone. */
+static bool
+try_lock(Oid stream)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, stream, ROUND_LOCK);
+	return LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+static TimestampTz
+after(int milliseconds)
+{
+	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
+}
+
+/* Returns the item's stream, locked; or NULL if one of the two is gone, or a user is at it. */
 static StreamItem *
-begin_step(const Step *step)
+begin_step(Step *step)
 {
 	repl_transaction_begin();
 
 	const StreamItem *item = repl_item_read(step->item);
 	const StreamItem *stream = item == NULL ? NULL : repl_item_read(item->stream_id);
 
-	if (stream == NULL)
-		return NULL;
-	set_config_option("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE, GUC_ACTION_LOCAL,
-					  true, 0, false);
-	repl_stream_lock(stream->relation);
-	return repl_item_read(stream->id);
+	if (stream != NULL && try_lock(stream->relation))
+		return repl_item_read(stream->id);
+	step->is_put_off = true;
+	return NULL;
 }
 
 /* Nothing wakes us when a prepared transaction commits, so we look again while there are writers.
@@ -246,13 +263,11 @@ gather(void *arg)
 
 	if (stream != NULL)
 	{
-		bool had_writers = repl_stream_has_writers(stream->relation);
-
+		step->is_watched |= repl_stream_has_writers(stream->relation);
 		if (repl_arrivals_fold(stream->id))
 			stream = repl_item_read(stream->id);
 		move_clocks(stream);
-		if (had_writers || stream->safe_clock < stream->clock)
-			step->again = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
+		step->is_watched |= stream->safe_clock < stream->clock;
 	}
 	repl_transaction_commit();
 }
@@ -260,7 +275,7 @@ gather(void *arg)
 static void
 do_due_work(void *arg)
 {
-	const Step *step = arg;
+	Step *step = arg;
 	StreamItem *stream = begin_step(step);
 	StreamItem *item =
 		stream == NULL || stream->id == step->item ? stream : repl_item_read(step->item);
@@ -270,24 +285,30 @@ do_due_work(void *arg)
 	repl_transaction_commit();
 }
 
+/* The statement that failed is of our making, and would tell the reader nothing. */
 static void
-report_fault(Step *step, const Fault *fault)
+report_fault(Step *step, Fault *fault)
 {
-	step->again = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
-	if (repl_error_is_passing(fault->sqlerrcode) && fault->sqlerrcode != ERRCODE_DISK_FULL)
+	char *statement = strstr(fault->text, " (SQL statement");
+
+	step->is_put_off = true;
+	if (fault->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+		ERRCODE_TO_CATEGORY(fault->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK)
 		return;
+	if (statement != NULL)
+		*statement = '\0';
 	repl_transaction_begin();
 	repl_item_store_error(
 		step->item, psprintf("%s%s%s", fault->text, fault->remedy[0] ? ". " : "", fault->remedy),
-		step->again);
+		after(RETRY_MS));
 	repl_transaction_commit();
 }
 
-static TimestampTz
-take_steps(void (*work)(void *arg), bool streams)
+static void
+take_steps(void (*work)(void *arg), bool streams, Step *step)
 {
 	MemoryContext context = repl_context_create(TopMemoryContext, "replication streams");
-	TimestampTz again = DT_NOEND;
+	Fault fault;
 
 	repl_transaction_begin();
 	MemoryContextSwitchTo(context);
@@ -297,30 +318,30 @@ take_steps(void (*work)(void *arg), bool streams)
 	repl_transaction_commit();
 	for (int i = 0; i < list_length(items); i++)
 	{
-		Step step = {list_nth_int(items, i), DT_NOEND};
-		Fault fault;
-
-		if (!repl_process_try(work, &step, &fault))
-			report_fault(&step, &fault);
-		again = Min(again, step.again);
+		step->item = list_nth_int(items, i);
+		if (!repl_process_try(work, step, &fault))
+			report_fault(step, &fault);
 	}
 	MemoryContextSwitchTo(TopMemoryContext);
 	MemoryContextDelete(context);
-	return again;
 }
 
 static TimestampTz
 keep_up(void)
 {
-	TimestampTz gathering = take_steps(gather, true);
-	TimestampTz working = take_steps(do_due_work, false);
+	Step step = {0};
 
+	SetConfigOption("lock_timeout", LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE);
+	take_steps(gather, true, &step);
+	take_steps(do_due_work, false, &step);
 	repl_transaction_begin();
 
 	TimestampTz due = repl_items_next_due();
 
 	repl_transaction_commit();
-	return Min(due, Min(gathering, working));
+	if (step.is_put_off)
+		return after(PUT_OFF_MS);
+	return step.is_watched ? Min(due, after(RETRY_MS)) : due;
 }
 
 void
