@@ -1,0 +1,172 @@
+# What streams do by themselves and among sessions: rounds, deadlines, notifications, open and
+# prepared transactions, rights, and dumps.
+use v5.36;
+use Replication::Test;
+use Replication::Test::Page qw(run_page);
+use Replication::Test::Server;
+use Test::More;
+
+my $server = Replication::Test::Server->launch('target',
+	"shared_preload_libraries = 'replication'\nmax_prepared_transactions = 2\nTimeZone = 'UTC'");
+
+my $MINUTES = q{SELECT string_agg(to_char(window_start, 'MI') || '=' || n, ' ' ORDER BY window_start) FROM minutes};
+
+sub event ($time, $key = 1) { return "INSERT INTO events VALUES ('2020-01-01 10:$time', $key);" }
+
+sub new_stream ($name, $arguments = '')
+{
+	my $database = $server->new_database($name);
+	$database->sql(<<~"SQL");
+		CREATE EXTENSION replication CASCADE;
+		SELECT replication.create_stream('events', 'at timestamptz, k int', lateness => '0' $arguments);
+		SELECT replication.create_window('minutes', 'SELECT count(*) AS n, 1 / min(k) AS x FROM events', size => '1 min');
+		SQL
+	return $database;
+}
+
+sub eventually ($database, $sql, $expected, $name)
+{
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	$database->wait_for($sql, $expected);
+	return pass($name);
+}
+
+sub test_open_writers ()
+{
+	my $database = new_stream('open');
+	my $slow = $database->session('BEGIN ISOLATION LEVEL REPEATABLE READ;' . event('00:10'));
+	$database->sql('BEGIN;' . event('01:10') . q{PREPARE TRANSACTION 'p';} . event('00:20') . event('01:20') . event('05:00'));
+	eventually($database, $MINUTES, '00=1 01=1 05=1', 'results come by themselves, past open writers');
+	$database->wait_for(q{SELECT held_clock = clock FROM replication.stream_items WHERE kind = 'stream'});
+
+	$slow->query_safe(q{SELECT replication.flush_stream('events'); COMMIT});
+	$slow->quit;
+	eventually($database, $MINUTES, '00=2 01=1 05=1', 'an event that was on time counts, however late it commits');
+
+	$server->crash_and_restart;
+	$database->sql(q{COMMIT PREPARED 'p'});
+	eventually($database, $MINUTES, '00=2 01=2 05=1', 'also from a transaction that was prepared before a crash');
+	eventually($database, 'SELECT count(*) FROM minutes_state', 1, 'then the state of closed windows goes');
+	eventually($database, q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'replication chore'},
+		0, 'and no worker stays');
+
+	$database->sql(event('06:00', 0));
+	my $error = q{SELECT last_error FROM replication.streams WHERE name = 'minutes'};
+	eventually($database, $error, 'division by zero', 'the view shows why a window is stuck');
+	$database->sql(event('06:01', -1));
+	eventually($database, "$MINUTES WHERE ($error) IS NULL", '00=2 01=2 05=1 06=2', 'and it goes on once it can');
+	return;
+}
+
+sub test_silence ()
+{
+	my $database = new_stream('silence', q{, retention => '1 s', max_silence => '200 ms'});
+	my $listener = $database->session(<<~'SQL');
+		SELECT replication.create_pattern('quiet', 'events', key => '{k}', first => 'true', not_followed_by => 'true',
+		                                  within => '300 ms', notify => true);
+		SELECT replication.create_window('ended', 'SELECT count(*) AS n FROM events', size => '500 ms',
+		                                 emit => 'final', notify => 'quiet');
+		SELECT replication.create_window('left', 'SELECT count(*) AS n FROM events', gap => '400 ms', emit => 'final');
+		LISTEN quiet;
+		SQL
+	$database->sql(event('00:00'));
+	eventually($database, 'SELECT k, e.n, l.n FROM quiet, ended e, "left" l', '1|1|1', 'deadlines pass in silence');
+	my $heard = '';
+	wait_until('two notifications', sub { ($heard .= $listener->query_safe('SELECT')) =~ /payload.*payload/s });
+	like($heard, qr/\Q{"table":"public.quiet","change":"insert","row":{"k":1,"first_time":"2020-01-01T10:00:00+00:00"\E/,
+		'a notification has the row');
+	eventually($database, 'SELECT count(*) FROM events', 0, 'the retention runs out in silence too');
+
+	my $status = q{SELECT silences FROM replication.streams WHERE name = 'quiet'};
+	my $silences = $database->sql("$status AND silence >= '1 s'");
+	cmp_ok($silences || 0, '>=', 1, 'the view shows the silence');
+	$database->sql(event('00:00.2'));
+	eventually($database, $status, $silences + 1, 'and counts the next one');
+	eventually($database, 'SELECT first_time, e.n, l.n FROM quiet, ended e, "left" l',
+		'2020-01-01 10:00:00.2+00|2|2', 'silence makes no event late: the results are put right');
+
+	$database->sql(q{INSERT INTO events SELECT '2020-01-01 11:00', generate_series(1, 1001)});
+	wait_until('one notification for many rows', sub { $listener->query_safe('SELECT') =~ /"\{"table":"public.quiet"\}"/ });
+	$listener->quit;
+	return;
+}
+
+sub test_rights ()
+{
+	my $database = $server->new_database('rights');
+	my $owner = $database->as($server->new_owner($database));
+	$database->sql('CREATE EXTENSION replication CASCADE; CREATE ROLE writer LOGIN; CREATE TABLE secret (k int)');
+	my $writer = $database->as('writer');
+	$owner->sql(<<~'SQL');
+		CREATE TABLE rules (k) AS VALUES (1);
+		CREATE FUNCTION rule() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT k FROM rules); END';
+		SELECT replication.create_stream('events', 'at timestamptz, k int', retention => '1 day');
+		SELECT replication.create_window('who', 'SELECT min(current_user::text) AS below, current_user AS above,
+		                                         sum(rule()) FROM events', size => '1 min');
+		GRANT INSERT ON events TO writer;
+		SQL
+	$writer->sql('CREATE TEMP TABLE rules (k) AS VALUES (100);' . event('00:00'));
+	$database->sql(event('00:01'));
+	eventually($database, q{SELECT below = above, above, sum FROM who},
+		"t|$owner->{role}|2", 'a window runs as its owner and finds its own tables, whoever writes');
+	is($writer->sql(q{SELECT replication.flush_stream('events'); SELECT count(*) FROM replication.streams}),
+		"\n0", 'a writer may flush, but does not see the stream in the view');
+	like($writer->error($_), qr/42501/, "nor may it: $_")
+	  for 'TABLE who', 'TABLE who_state', map { "SELECT replication.$_" } q{drop_stream('events', true)},
+	  q{drop_window('who')}, q{flush_stream('events', now())}, q{alter_stream('events', '1 s')}, q{create_stream('rules')};
+	$database->sql('GRANT CREATE ON SCHEMA public TO writer');
+	like($writer->error(q{SELECT replication.create_window('w', 'SELECT max(k) FROM events', '1 s')}),
+		qr/must be owner/, 'nor put a window on it');
+	like($owner->error(q{SELECT replication.create_window('w', 'SELECT count(*) FROM events, secret', '1 s')}),
+		qr/permission denied for table secret/, 'the owner reads no table that it could not before');
+
+	$owner->sql(<<~'SQL');
+		CREATE FUNCTION rise() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RESET ROLE; RETURN NULL; END';
+		CREATE CONSTRAINT TRIGGER rise AFTER UPDATE ON who INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION rise();
+		SQL
+	$owner->sql(event('00:02'));
+	eventually($database, q{SELECT last_error ~ 'security-restricted' FROM replication.streams WHERE name = 'who'},
+		't', 'no trigger on the results is left to run as the worker');
+	$database->sql('ALTER TABLE events OWNER TO writer');
+	like($writer->error(event('00:03')), qr/may not read all of stream/, 'a window gets no events that its owner may not read');
+	return;
+}
+
+sub test_restore ()
+{
+	my $database = new_stream('dumped', q{, retention => '1 day'});
+	$database->sql(<<~"SQL");
+		ALTER TABLE events ADD gone int, ADD note text; ALTER TABLE events DROP gone;
+		CREATE SCHEMA z;
+		CREATE TYPE z.color AS ENUM ('red', 'blue');
+		SELECT replication.create_stream('z.clicks', 'at timestamp, c z.color');
+		SELECT replication.create_window('z.visits', 'SELECT c, count(DISTINCT at) FROM z.clicks GROUP BY c', gap => '1 min');
+		SELECT replication.create_pattern('pairs', 'events', 'k = 1', '1 min', 'k = 2');
+		INSERT INTO z.clicks VALUES ('2020-01-01 10:00', 'blue');
+		@{[ event('00:10'), event('02:10') ]}
+		SELECT replication.flush_stream('events'), replication.flush_stream('z.clicks');
+		SQL
+
+	# The dump finds events that no round has seen.
+	my $holder = $database->session(q{BEGIN; SELECT replication.flush_stream('events')});
+	$database->sql(event('02:20', 2));
+	my $copy = $database->restored_copy;
+	$holder->quit;
+	eventually($copy, $MINUTES, '00=1 02=2', 'a restore goes on with what was pending');
+	$copy->sql(event('00:30') . event('02:30', 2) . q{INSERT INTO z.clicks VALUES ('2020-01-01 10:00:30', 'blue')});
+	eventually($copy, "SELECT ($MINUTES), (SELECT count(*) FROM pairs), c, count FROM z.visits",
+		'00=1 02=3|1|blue|2', 'and with the state and the clock');
+	is($copy->sql(q{SELECT events, late_events, (SELECT count(*) FROM z.clicks) FROM replication.streams WHERE name = 'minutes'}),
+		'5|1|0', 'and the counters');
+	return;
+}
+
+test_open_writers();
+test_silence();
+test_rights();
+test_restore();
+
+my $manual = $server->new_database('manual');
+$manual->sql('CREATE EXTENSION replication CASCADE');
+run_page('docs/streams.md', databases => { target => $manual });
+done_testing();
