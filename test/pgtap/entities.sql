@@ -12,6 +12,7 @@ SELECT is(found(content), expected, quote_literal(content)) FROM (VALUES
     ('Write to <Jane.Doe+x@Mail.Example.co.uk>.', 'email jane.doe+x@mail.example.co.uk'),
     ('mailto:o''doe@example.com,jürgen@müster.example', 'email o''doe@example.com; email jürgen@müster.example'),
     ('邮箱是a1@example.com谢谢', 'email a1@example.com'),
+    ('a@example.com- http://a.example,http://b.example', 'email a@example.com; url http://a.example; url http://b.example'),
     ('@handle, a@b, 3@4.50', ''),
     ('(see HTTPS://Example.com/A_(b)?c=1&d=a@example.com).', 'url https://example.com/A_(b)?c=1&d=a@example.com'),
     ('www.example.org, ftp://u:P@example.net/x', 'url www.example.org; url ftp://u:P@example.net/x'),
@@ -27,6 +28,8 @@ SELECT is(found(content), expected, quote_literal(content)) FROM (VALUES
     ('5. März 2024, 1er août 2024, 5 de diciembre de 2024', 'date 2024-03-05; date 2024-08-01; date 2024-12-05'),
     ('5 марта 2024 г., 5 października 2024, 05.03.2024г.', 'date 2024-03-05; date 2024-10-05; date 2024-03-05'),
     ('于2024年3月5日, ２０２４年３月６日, 2024년 3월 7일, ٢٠٢٤/٠٣/٠٨', 'date 2024-03-05; date 2024-03-06; date 2024-03-07; date 2024-03-08'),
+    ('2024-03-05/2024-03-09, 5–7 March 2024', 'date 2024-03-05; date 2024-03-09; date 2024-03-07'),
+    ('2024. március 5., 5 Μαρτίου 2024, 25 / 03 / 2024, 1 Jan 24', 'date 2024-03-05; date 2024-03-05; date 2024-03-25; date 2024-01-01'),
     ('29.02.2023, 2024-13-01, version 1.2.10, 10.10.10.10, 5 may 10 people', ''),
 
     ('$1,234.56 or 1.234,56 € or CHF 1''234.50', 'amount 1234.56 $; amount 1234.56 EUR; amount 1234.50 CHF'),
@@ -36,6 +39,7 @@ SELECT is(found(content), expected, quote_literal(content)) FROM (VALUES
     ('$1.5 million, 2,5 Mio. €, €3k, ₹2 lakh, 3万円', 'amount 1500000 $; amount 2500000 EUR; amount 3000 EUR; amount 200000 INR; amount 30000 JPY'),
     ('$1,234; 1.234 €; €1,234; KWD 1.234; $1,23,4', 'amount 1234 $; amount 1234 EUR; amount ? EUR; amount ? KWD; amount ? $'),
     ('3 $20 bills, USD100, $7 CAD', 'amount 20 $; amount 100 USD; amount 7 CAD'),
+    ('12€50, Fr. 20.50, $.99', 'amount 12.50 EUR; amount 20.50 CHF; amount 0.99 $'),
     ('1万5000円', 'amount ? JPY'),
     ('try 5 times in Europe 2 days', ''),
 

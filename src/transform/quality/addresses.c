@@ -9,6 +9,7 @@
 #define LONGEST_LOCAL_PART 64
 #define LONGEST_DOMAIN 253
 #define LONGEST_IBAN 34
+#define URL_STARTS " http:// https:// ftp:// ftps:// sftp:// www. "
 #define CASE_DISTANCE ('a' - 'A')
 
 /* Each country, and the length of its IBANs. */
@@ -32,6 +33,8 @@ skip_path(const Reading *reading, int at)
 		bool starts_prose = repl_character_is_unspaced(code) && word_at(reading, at - 1);
 
 		depth += one_of_at(reading, at, "([") - one_of_at(reading, at, ")]");
+		if (one_of_at(reading, at, ",;") && repl_skip_word(reading, at + 1, URL_STARTS) >= 0)
+			break;
 		if (depth < 0 || starts_prose || (code >= 0x80 && !repl_character_is_letter(code)))
 			break;
 		if (!one_of_at(reading, at, ".,;:!?'*(["))
@@ -43,7 +46,7 @@ skip_path(const Reading *reading, int at)
 bool
 repl_entity_url(const Reading *reading, int start, Entity *found)
 {
-	int host = repl_skip_word(reading, start, " http:// https:// ftp:// ftps:// sftp:// www. ");
+	int host = repl_skip_word(reading, start, URL_STARTS);
 
 	if (host < 0 || !(word_at(reading, host) || reading->text[host] == '['))
 		return false;
@@ -73,7 +76,7 @@ skip_domain(const Reading *reading, int start)
 		int label = at;
 
 		while ((word_at(reading, at) ||
-				(reading->text[at] == '-' && !one_of_at(reading, at + 1, " "))) &&
+				(reading->text[at] == '-' && word_at(reading, repl_skip_any(reading, at, "-")))) &&
 			   at - start < LONGEST_DOMAIN)
 			at++;
 		if (label > start && at - label >= 2 && letter_at(reading, label))

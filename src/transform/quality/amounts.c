@@ -53,14 +53,15 @@ static const Currency currencies[] = {{" € euros euro eur евро ", "EUR"},
 									  {" zł ", "PLN"},
 									  {" kč ", "CZK"},
 									  {" kr. kr ", "kr"},
-									  {" chf sfr. franken ", "CHF"},
+									  {" chf sfr. fr. franken ", "CHF"},
 									  {" ₪ ", "ILS"},
 									  {" ₫ đ ", "VND"},
 									  {" ฿ บาท ", "THB"},
 									  {" ₦ ", "NGN"},
 									  {" ₱ ", "PHP"},
 									  {" rp. rp ", "IDR"},
-									  {" lei ", "RON"}};
+									  {" lei ", "RON"},
+									  {" rm ", "MYR"}};
 
 static const struct
 {
@@ -241,6 +242,15 @@ read_currency_last(const Reading *reading, int at, Number *number, Entity *found
 
 	int end = read_currency(reading, at, found);
 
+	/* 12€50 */
+	if (end == at + 1 && digit_at(reading, at - 1) && repl_skip_digits(reading, end) == end + 2 &&
+		strspn(number->text, "0123456789 ") == strlen(number->text) &&
+		strlen(number->text) + 3 <= LONGEST_NUMBER)
+	{
+		sprintf(strchr(number->text, '\0'), ",%s",
+				repl_characters_text(reading->text, end, end + 2));
+		return end + 2;
+	}
 	/* In "3 $20 bills" the sign belongs to what follows. */
 	if (end < 0 || digit_at(reading, end))
 		return -1;

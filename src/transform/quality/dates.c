@@ -15,27 +15,28 @@
 
 /*
  * English, German, French, Spanish, Italian, Portuguese, Dutch, Swedish, Danish, Polish, Czech,
- * Finnish, Turkish, Indonesian, Russian and Ukrainian, in the form that a date uses.
+ * Hungarian, Romanian, Greek, Finnish, Turkish, Indonesian, Russian and Ukrainian, in the form that
+ * a date uses.
  */
 static const char *const month_names[MONTHS_PER_YEAR] = {
-	" january januar jänner janvier enero gennaio janeiro januari stycznia ledna tammikuuta ocak "
+	" january január ianuarie ιανουαρίου januar jänner janvier enero gennaio janeiro januari stycznia ledna tammikuuta ocak "
 	"января січня ",
-	" february februar février fevrier febrero febbraio fevereiro februari lutego února helmikuuta "
+	" february február februarie φεβρουαρίου februar février fevrier febrero febbraio fevereiro februari lutego února helmikuuta "
 	"şubat февраля лютого ",
-	" march märz maerz mrz mars marzo março marco maart mrt marts marca března maaliskuuta mart "
+	" march március martie μαρτίου märz maerz mrz mars marzo março marco maart mrt marts marca března maaliskuuta mart "
 	"maret марта березня ",
-	" april avril abril aprile kwietnia dubna huhtikuuta nisan апреля квітня ",
-	" may mai mayo maggio maio mei maj maja května toukokuuta mayıs мая травня ",
-	" june juni juin junio giugno junho czerwca června kesäkuuta haziran июня червня ",
-	" july juli juillet julio luglio julho lipca července heinäkuuta temmuz июля липня ",
-	" august août aout agosto augustus augusti sierpnia srpna elokuuta ağustos agustus августа "
+	" april április aprilie απριλίου avril abril aprile kwietnia dubna huhtikuuta nisan апреля квітня ",
+	" may május μαΐου mai mayo maggio maio mei maj maja května toukokuuta mayıs мая травня ",
+	" june június iunie ιουνίου juni juin junio giugno junho czerwca června kesäkuuta haziran июня червня ",
+	" july július iulie ιουλίου juli juillet julio luglio julho lipca července heinäkuuta temmuz июля липня ",
+	" august augusztus αυγούστου août aout agosto augustus augusti sierpnia srpna elokuuta ağustos agustus августа "
 	"серпня ",
-	" september septembre septiembre setiembre settembre setembro września září syyskuuta eylül "
+	" september szeptember septembrie σεπτεμβρίου septembre septiembre setiembre settembre setembro września září syyskuuta eylül "
 	"сентября вересня ",
-	" october oktober octobre octubre ottobre outubro października října lokakuuta ekim октября "
+	" october október octombrie οκτωβρίου oktober octobre octubre ottobre outubro października října lokakuuta ekim октября "
 	"жовтня ",
-	" november novembre noviembre novembro listopada listopadu marraskuuta kasım ноября листопада ",
-	" december dezember décembre decembre diciembre dicembre dezembro desember grudnia prosince "
+	" november noiembrie νοεμβρίου novembre noviembre novembro listopada listopadu marraskuuta kasım ноября листопада ",
+	" december decembrie δεκεμβρίου dezember décembre decembre diciembre dicembre dezembro desember grudnia prosince "
 	"joulukuuta aralık декабря грудня "};
 
 typedef struct Field
@@ -112,27 +113,30 @@ read_either_way(const Reading *reading, const Field fields[3], pg_wchar mark, En
 static bool
 read_numeric(const Reading *reading, Field first, Entity *found)
 {
-	char mark[] = {(char) reading->text[first.end], '\0'};
+	int space = reading->text[first.end] == ' ';
+	char mark[] = {(char) reading->text[first.end + space], '\0'};
 	Field fields[3] = {first};
 
 	for (int i = 1; i < 3; i++)
 	{
-		int at = fields[i - 1].end;
+		int at = fields[i - 1].end + (space && reading->text[fields[i - 1].end] == ' ');
 
 		if (!one_of_at(reading, at, "./-") || !one_of_at(reading, at, mark))
 			return false;
-		fields[i] = read_field(reading, at + 1 + (*mark == '.' && reading->text[at + 1] == ' '));
+		fields[i] =
+			read_field(reading, at + 1 + ((*mark == '.' || space) && reading->text[at + 1] == ' '));
 	}
 
 	int end = fields[2].end;
 	bool is_short = first.digits < 4 && fields[2].digits < 4;
-	bool starts_range = reading->text[end] == '-' && *mark != '-';
+	bool starts_range =
+		one_of_at(reading, end, "-/") && !one_of_at(reading, end, mark) && !is_short;
 	bool has_time = reading->text[end] == 't' && digit_at(reading, end + 1);
 
 	/* Such as version 1.2.10, or the start of a phone number. */
 	if ((letter_at(reading, end) && !has_time && !(*mark == '.' && reading->text[end] >= 0x80)) ||
 		(number_goes_on(reading, end, "./-", 1) && !starts_range) ||
-		(is_short && *mark == '.' && (first.digits < 2 || fields[1].digits < 2)))
+		(is_short && (*mark == '.' || space) && (first.digits < 2 || fields[1].digits < 2)))
 		return false;
 	if (first.digits == 4 || (is_short && reading->date_order == ORDER_YMD))
 		return accept_date(found, end, spell_date(first, fields[1], fields[2]));
@@ -166,22 +170,29 @@ skip_gap(const Reading *reading, int at)
 	return repl_skip_any(reading, Max(at, repl_skip_word(reading, at, FILLERS)), " ");
 }
 
-/* A year of two digits must be joined on, as in 05-MAR-24; after a space it may be anything. */
+/* Two digits are a year in 05-MAR-24, but not in "5 may 10 people". */
 static bool
 read_year(const Reading *reading, Field month, Field day, Entity *found)
 {
 	int at = skip_gap(reading, Max(month.end, day.end));
 	Field year = read_field(reading, at);
+	bool stands_alone = !word_at(reading, repl_skip_any(reading, year.end, " :"));
 
-	if (year.digits == 2 && (reading->text[at - 1] == ' ' || day.end > month.end))
+	if (year.digits == 2 &&
+		(day.end > month.end || (reading->text[at - 1] == ' ' && !stands_alone)))
 		return false;
 	return accept_date(found, year.end, spell_date(year, month, day));
 }
 
 static bool
-read_number_first(const Reading *reading, Field first, Entity *found)
+read_number_first(const Reading *reading, int start, Entity *found)
 {
-	if (read_numeric(reading, first, found) || read_with_units(reading, first, found))
+	Field first = read_field(reading, start);
+	bool continues_number =
+		start - 1 != reading->taken && number_goes_on(reading, start - 1, "./-", -1);
+
+	if ((!continues_number && read_numeric(reading, first, found)) ||
+		read_with_units(reading, first, found))
 		return true;
 
 	Field month = read_month(reading, skip_gap(reading, first.end));
@@ -191,7 +202,9 @@ read_number_first(const Reading *reading, Field first, Entity *found)
 	if (first.digits < 4)
 		return read_year(reading, month, first, found);
 
-	Field day = read_field(reading, month.end + 1 * one_of_at(reading, month.end, "-/"));
+	/* The full stop is Hungary's; without it, 2024 May 5 is as likely to be two things. */
+	Field day = read_field(
+		reading, repl_skip_any(reading, month.end, reading->text[first.end] == '.' ? " ." : "-/"));
 
 	return accept_date(found, day.end, spell_date(first, month, day));
 }
@@ -200,13 +213,7 @@ bool
 repl_entity_date(const Reading *reading, int start, Entity *found)
 {
 	if (digit_at(reading, start))
-	{
-		Field first = read_field(reading, start);
-
-		return first.digits > 0 && !one_of_at(reading, start - 1, "+") &&
-			   (start - 1 == reading->taken || !number_goes_on(reading, start - 1, "./-", -1)) &&
-			   read_number_first(reading, first, found);
-	}
+		return !one_of_at(reading, start - 1, "+") && read_number_first(reading, start, found);
 
 	int end = repl_skip_letters(reading, start);
 	Field day = read_field(reading, repl_skip_any(reading, end, " .-/"));

@@ -5,15 +5,17 @@
 #ifndef REPL_NAME_WORDS_H
 #define REPL_NAME_WORDS_H
 
-#define TITLES                                                                                      \
-	" mr mrs ms miss mx mister madam dr doctor prof professor sir dame rev revd reverend fr rabbi " \
-	"hon capt col lt sgt maj cmdr adm sen rep gov assoc asst "                                      \
-	"herr herrn frau hr med dent vet rer nat phil jur habil ddr drdr profdr drmed dr-ing dipl-ing " \
-	"dipl-kfm dipl mag ing univ-prof mme mlle monsieur madame mademoiselle docteur maître pr "     \
-	"sr sra srta señor señora señorita doña dña dra lic arq profa eng senhor senhora "         \
-	"sig sigra signor signora dott dottssa dottor profssa avv arch geom rag "                       \
-	"dhr mevr mw drs ir mgr inż hab pani mudr judr doc shri smt sayın "                           \
-	"г-н г-жа господин госпожа д-р проф ông bà السيد السيدة الدكتور د "
+#define TITLES                                                                                        \
+	" mr mrs ms miss mx mister madam dr doctor prof professor sir dame rev revd reverend fr rabbi "   \
+	"capt lt sgt cmdr adm gov assoc asst herr herrn frau hr rer jur habil ddr dr-ing dipl-ing "       \
+	"dipl-kfm dipl ing univ-prof mme mlle monsieur madame mademoiselle docteur maître pr sr sra "    \
+	"srta señor señora señorita doña dña dra lic arq profa senhor senhora sigra signor signora " \
+	"dott dottssa dottor profssa avv geom dhr mevr mw drs ir mgr inż pani bc mudr judr shri smt "    \
+	"sayın г-н г-жа господин госпожа д-р проф ông bà السيد السيدة الدكتور "
+/* These are also names, unless they have a full stop. */
+#define STOPPED_TITLES " phil nat med dent vet mag sen rep hon col maj eng sig arch rag hab doc د "
+/* As on a ticket: DOE JOHN MR. */
+#define TRAILING_TITLES " mr mrs miss mstr dr "
 /* These are also names, so they count only before at least two more words. */
 #define WEAK_TITLES                                                                                \
 	" lord lady judge justice father sister pastor captain major general gen sheikh imam pan "
@@ -31,7 +33,7 @@
 
 #define PARTICLES                                                                                  \
 	" van von vom zu zur der den de del della dello degli dei di da das do dos du des la le las "  \
-	"los ten ter 't het op af av bin binti bint ibn mac mc st o' ó ní nic abu بن "
+	"los ten ter 't het op af av bin binti bint ibn mac mc st o' ó ní nic abu s/o d/o a/l a/p بن عبد "
 /* With a capital, these are more often given names. */
 #define SMALL_PARTICLES " al el ben bat lo in "
 #define FAMILY_LINKS " y i e "
@@ -43,7 +45,7 @@
 #define PATRONYMIC_ENDINGS                                                                         \
 	" ович евич ьич овна евна ична івна ївна ovich evich ovych ovna evna ivna "
 #define VIETNAMESE_FAMILIES                                                                        \
-	" nguyễn trần lê phạm huỳnh hoàng vũ võ đặng bùi đỗ hồ ngô dương lý đinh "
+	" nguyen nguyễn trần lê phạm huỳnh hoàng vũ võ đặng bùi đỗ hồ ngô dương lý đinh "
 #define VIETNAMESE_MIDDLES " thị văn thi "
 
 /* Family names of two characters, in names that may have three. */

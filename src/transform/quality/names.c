@@ -102,7 +102,7 @@ word_length(const pg_wchar *codes)
 {
 	int length = 1;
 
-	for (; !ends_word(codes[length]); length++)
+	for (; !ends_word(codes[length]) && (codes[length] != '/' || length == 1); length++)
 		if (codes[length - 1] == '.' && repl_character_is_upper(codes[length]) &&
 			is_in(make_word(codes, length, 0), TITLES))
 			break;
@@ -147,14 +147,27 @@ split_words(const pg_wchar *codes)
 
 	while (*codes != 0)
 	{
-		int skipped = Max(aside_length(codes), (int) ends_word(*codes));
+		int skipped = Max(aside_length(codes), (int) (ends_word(*codes) || *codes == '/'));
 
-		segment += is_comma(*codes);
+		segment += is_comma(*codes) || *codes == '/';
 		if (skipped == 0)
 			words = lappend(words, make_word(codes, word_length(codes), segment));
 		codes += skipped > 0 ? skipped : word_at(words, -1)->length;
 	}
 	return words;
+}
+
+static bool
+is_initials(const Word *word)
+{
+	return word->capitals == word->letters && word->letters > 0 && word->letters <= 3 &&
+		   (word->has_stop || word->letters == 1);
+}
+
+static bool
+is_in_capitals(const Word *word)
+{
+	return word->capitals == word->letters && word->letters > 1 && !word->has_stop;
 }
 
 static const Word *
@@ -174,16 +187,20 @@ is_title(const List *words, int position, int names_before)
 	bool follows_title = previous != NULL && previous->part == PART_TITLE;
 
 	if (previous != NULL && previous->segment == word->segment && !follows_title)
-		return false;
+		return next == NULL && names_before > 1 && is_in(word, TRAILING_TITLES);
 	if (names_before > 0 && next == NULL)
 		return is_in(word, TITLES) && !is_in(word, SUFFIXES) && !is_in(word, WEAK_SUFFIXES) &&
 			   names_before > 1;
 	if (next == NULL)
 		return word->has_stop && is_in(word, TITLES);
-	/* M.S. are initials. */
-	if (word->length > 2 && word->codes[1] == '.')
-		return follows_title && is_in(word, " hc ");
+	/* M.S. are initials, and so is M. unless a family name in capitals follows, as in France. */
+	if (word->length >= 2 && word->codes[1] == '.' && word->codes[0] < 0x80)
+		return follows_title ? is_in(word, " hc ")
+							 : is_in(word, " m ") && is_in_capitals(next) &&
+								   word_at(words, -1)->capitals < word_at(words, -1)->letters;
 	return is_in(word, TITLES) ||
+		   (is_in(word, STOPPED_TITLES) &&
+			(word->has_stop || (follows_title && word->capitals == 0 && next->capitals > 0))) ||
 		   (follows_title && is_in(word, TITLE_LINKS) && is_in(next, TITLES)) ||
 		   (is_in(word, WEAK_TITLES) && list_length(words) - position > 2);
 }
@@ -203,6 +220,12 @@ is_suffix(const List *words, int position, int names_before)
 	/* J.R. are initials. */
 	if (is_in(word, SUFFIXES))
 		return word->letters != 2 || word->codes[1] != '.';
+	/* Degrees are too many to list. */
+	if (names_before >= 2 && stands_apart && next == NULL && word->capitals > 1 &&
+		word->letters <= 5 && !is_initials(word) &&
+		word_at(words, 0)->capitals < word_at(words, 0)->letters &&
+		!is_in(word_at(words, 0), PARTICLES))
+		return true;
 	if (names_before < 2 || (next != NULL && !is_in(next, SUFFIXES) && !is_in(next, WEAK_SUFFIXES)))
 		return false;
 	return is_in(word, KIN_SUFFIXES) ||
@@ -238,19 +261,6 @@ static bool
 is_particle(const Word *word)
 {
 	return is_in(word, PARTICLES) || (word->capitals == 0 && is_in(word, SMALL_PARTICLES));
-}
-
-static bool
-is_initials(const Word *word)
-{
-	return word->capitals == word->letters && word->letters > 0 && word->letters <= 3 &&
-		   (word->has_stop || word->letters == 1);
-}
-
-static bool
-is_in_capitals(const Word *word)
-{
-	return word->capitals == word->letters && word->letters > 1 && !word->has_stop;
 }
 
 /* Chinese, Japanese or Korean, but not the kana in which foreign names are written. */
@@ -420,7 +430,11 @@ mark_parts(List *words, Convention convention)
 		word_at(words, 0)->part = PART_FAMILY;
 	}
 	else if (names != NIL)
-		divide(names, convention, word_at(words, 0)->part == PART_TITLE);
+		divide(names,
+			   convention == CONVENTION_AUTO && word_at(words, -1)->part == PART_TITLE
+				   ? FAMILY_FIRST
+				   : convention,
+			   word_at(words, 0)->part == PART_TITLE);
 	return words;
 }
 

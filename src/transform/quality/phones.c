@@ -21,7 +21,7 @@
 	"mobile mobil móvil mob cell cel celular cellulare handy portable gsm fax call whatsapp тел " \
 	"телефон 電話 电话 手机 携帯 전화 "
 #define OTHER_LABELS                                                                               \
-	" order invoice account acct ref isbn id ssn tracking serial konto rechnung facture factura "
+	" sku cpf order invoice account acct ref isbn id ssn tracking serial konto rechnung facture factura "
 
 /* North America's, and those of Chinese and Brazilian mobile numbers. */
 static const char *const known_groupings[] = {"3-3-4",	 "3.3.4", "3 3 4", "1-3-3-4", "1.3.3.4",
