@@ -50,6 +50,7 @@ COMMENT ON TABLE replication.stream_items IS 'Internal: each stream, window and 
 CREATE TABLE replication.stream_arrivals (
     stream_id int NOT NULL,
     arrived   timestamptz NOT NULL DEFAULT pg_catalog.clock_timestamp(),
+    writer    xid8 NOT NULL DEFAULT pg_catalog.pg_current_xact_id(),
     events    bigint NOT NULL,
     clock     timestamptz NOT NULL,  -- -infinity if it did not move
     delay     interval NOT NULL,

@@ -256,12 +256,13 @@ repl_arrivals_fold(int stream)
 }
 
 TimestampTz
-repl_stream_clock(int stream)
+repl_stream_clock(int stream, bool with_own)
 {
 	return repl_to_time(QUERY_VALUE(
 		"SELECT to_json(GREATEST(clock, (SELECT max(clock) FROM replication.stream_arrivals"
-		" WHERE stream_id = $1::int))) #>> '{}' FROM replication.stream_items WHERE id = $1::int",
-		repl_number(stream)));
+		" WHERE stream_id = $1::int AND ($2::boolean OR writer <> pg_current_xact_id())))) #>> '{}'"
+		" FROM replication.stream_items WHERE id = $1::int",
+		repl_number(stream), repl_flag(with_own)));
 }
 
 List *

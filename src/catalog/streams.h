@@ -114,8 +114,8 @@ extern void repl_stream_wake_outputs(int stream);
 extern void repl_arrival_insert(int stream, const Arrival *arrival);
 /* Adds the committed arrivals to the items' counters and clock.  False if there were none. */
 extern bool repl_arrivals_fold(int stream);
-/* With the arrivals that are not yet added up. */
-extern TimestampTz repl_stream_clock(int stream);
+/* With the arrivals that are not yet added up; those of this transaction only "with_own". */
+extern TimestampTz repl_stream_clock(int stream, bool with_own);
 
 /* The Feeders of the table that are loading it, or ought to be keeping up with their source. */
 extern List *repl_stream_feeders(Oid relation);

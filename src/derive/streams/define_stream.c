@@ -26,7 +26,8 @@ create_events_table(const RangeVar *name, const char *columns)
 	char *statement = psprintf("CREATE TABLE %s (%s\n) USING heap", table.text, columns);
 
 	if (repl_parse_one(statement, T_CreateStmt) == NULL)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("columns must be a list of column definitions"));
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("columns must be a list of column definitions"));
 	repl_sql_run("%s", statement);
 	return repl_name_created(table);
 }

@@ -302,7 +302,18 @@ feed(const Inlet *inlet, Outlet *outlet, int64 events, TimestampTz cutoff)
 	repl_role_leave(scope);
 }
 
-/* While a flow loads or catches up, flows go by the clock from before that. */
+/*
+ * How a flow divides its transaction among writers is chance, so all of them go by one clock.
+ * While a flow loads or catches up, that is the clock from before.
+ */
+static TimestampTz
+clock_to_go_by(const StreamItem *stream, bool is_from_flow)
+{
+	if (is_from_flow && repl_stream_awaits_flow(stream->relation))
+		return repl_item_read(stream->id)->held_clock;
+	return repl_stream_clock(stream->id, !is_from_flow);
+}
+
 static void
 take_events(const Events *events, bool is_from_flow)
 {
@@ -319,9 +330,7 @@ take_events(const Events *events, bool is_from_flow)
 	LockDatabaseObject(RelationRelationId, relation, WRITERS_LOCK, RowExclusiveLock);
 
 	const Inlet *inlet = find_inlet(events->table);
-	TimestampTz clock = is_from_flow && repl_stream_awaits_flow(relation)
-							? repl_item_read(inlet->stream->id)->held_clock
-							: repl_stream_clock(inlet->stream->id);
+	TimestampTz clock = clock_to_go_by(inlet->stream, is_from_flow);
 	TimestampTz *cutoffs = find_cutoffs(inlet, clock, &arrival);
 
 	survey(inlet, events, cutoffs, clock, &arrival);
