@@ -35,7 +35,16 @@
  * New in 18
  */
 
-#if PG_VERSION_NUM < 180000
+#if PG_VERSION_NUM >= 180000
+/* What the columns of a range table entry stand for, if it is not something that is scanned. */
+#define repl_entry_expressions(entry)                                                              \
+	((entry)->rtekind == RTE_GROUP ? (entry)->groupexprs : (entry)->joinaliasvars)
+#define REPL_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
+#define REPL_RUN_ARGUMENTS query, direction, count
+#else
+#define repl_entry_expressions(entry) ((entry)->joinaliasvars)
+#define REPL_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool once
+#define REPL_RUN_ARGUMENTS query, direction, count, once
 #define ExecInitGenerated ExecInitStoredGenerated
 #define ExecutorRun(query, direction, count) ExecutorRun(query, direction, count, true)
 #define PrepareSortSupportFromIndexRel(index, reverse, support)                                    \
@@ -94,6 +103,8 @@ typedef RangeTblEntry RTEPermissionInfo;
 typedef PGAlignedBlock PGIOAlignedBlock;
 #define palloc_aligned(size, alignment, flags) palloc_extended(size, flags)
 
+/* Only for schemas. */
+#define object_aclcheck(class, schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
 #define rd_locator rd_node
 #define DefineIndex(table, statement, index, parent, constraint, total_parts, ...)                 \
 	DefineIndex(table, statement, index, parent, constraint, __VA_ARGS__)

@@ -10,6 +10,7 @@
 
 #include "api/api.h"
 #include "derive/streams/streams.h"
+#include "derive/tables/derived.h"
 #include "source/source.h"
 #include "support/options.h"
 #include "worker/launcher.h"
@@ -32,5 +33,7 @@ _PG_init(void)
 	repl_shared_init();
 	repl_launcher_register();
 	repl_guard_init();
+	/* At commit the last comes first, and streams write tables that others derive from. */
+	repl_derived_init();
 	repl_streams_init();
 }

@@ -52,6 +52,12 @@ extern char *repl_error_text(const ErrorData *error);
  */
 extern void *repl_module_function(const char *name, const char *function, const char *packages);
 
+/* relations.c */
+
+extern Oid repl_relation_owner(Oid relation);
+/* Qualified and quoted. */
+extern char *repl_relation_name(Oid relation);
+
 /* settings.c */
 
 typedef struct Setting

@@ -27,7 +27,6 @@ extern void repl_streams_init(void);
 
 /* recipe.c */
 
-extern Oid repl_relation_owner(Oid relation);
 
 /* define_*.c: the first three take an item with the settings, fill in the rest, and store it. */
 

@@ -13,6 +13,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "derive/tables/derived.h"
 #include "target/table/ddl/ddl.h"
 
 typedef struct Move
@@ -204,6 +205,8 @@ repl_target_set_aside(Target *target)
 	repl_ddl_require_on_schema(schema, "CREATE");
 	if (target->created && target->origin == NULL)
 	{
+		repl_derived_protect(target->relation, InvalidAttrNumber,
+							 psprintf("replace table %s", table));
 		rename_table(target->relation, name);
 		target->relation = InvalidOid;
 		repl_ddl_tell(target, psprintf("Renamed table %s to %s, to keep its rows.", table, aside));

@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "derive/tables/derived.h"
 #include "target/table/ddl/ddl.h"
 
 /* A column of the new layout. */
@@ -38,48 +39,18 @@ typedef struct Migration
 	bool reconcile;
 } Migration;
 
-typedef bool (*Matcher)(const LayoutColumn *former, const LayoutColumn *column);
-
-/* A projection may hold one source column twice, so an unchanged name is looked for first. */
-static bool
-same_source_and_name(const LayoutColumn *former, const LayoutColumn *column)
-{
-	return former->source_id == column->source_id && strcmp(former->name, column->name) == 0;
-}
-
-static bool
-same_source(const LayoutColumn *former, const LayoutColumn *column)
-{
-	return former->source_id != 0 && former->source_id == column->source_id;
-}
-
-static bool
-same_name_and_computed(const LayoutColumn *former, const LayoutColumn *column)
-{
-	return (former->source_id == 0 || column->source_id == 0) &&
-		   strcmp(former->name, column->name) == 0;
-}
-
 static void
 match_columns(Migration *migration)
 {
-	static const Matcher matchers[] = {same_source_and_name, same_source, same_name_and_computed};
-	const Layout *before = migration->before;
-	bool *taken = palloc0(before->ncolumns * sizeof(bool));
+	const int *formers = repl_ddl_match_columns(migration->before, migration->target->layout);
 
-	for (size_t pass = 0; pass < lengthof(matchers); pass++)
-		for (int i = 0; i < migration->target->layout->ncolumns; i++)
-		{
-			Succession *next = &migration->columns[i];
-
-			for (int j = 0; next->former == NULL && j < before->ncolumns; j++)
-				if (!taken[j] && matchers[pass](&before->columns[j], next->column))
-				{
-					taken[j] = true;
-					next->former = &before->columns[j];
-					next->stored = (AttrNumber) list_nth_int(migration->fed_before, j);
-				}
-		}
+	for (int i = 0; i < migration->target->layout->ncolumns; i++)
+	{
+		if (formers[i] < 0)
+			continue;
+		migration->columns[i].former = &migration->before->columns[formers[i]];
+		migration->columns[i].stored = (AttrNumber) list_nth_int(migration->fed_before, formers[i]);
+	}
 }
 
 static bool
@@ -106,6 +77,15 @@ refuse_if_shared(const Migration *migration, const char *action, const char *rem
 				errdetail("That would alter the rows of other origins."), errhint("%s", remedy));
 }
 
+/* A derived table would go on reading the column, whose values no longer follow the source. */
+static void
+refuse_if_derived_from(const Migration *migration, AttrNumber column, const char *action)
+{
+	repl_derived_protect(
+		migration->target->relation, column,
+		psprintf("%s column \"%s\" of %s", action, name_of(migration, column), migration->table));
+}
+
 static void
 rename_column(const Migration *migration, AttrNumber column, const char *name)
 {
@@ -121,6 +101,7 @@ set_column_aside(Migration *migration, AttrNumber column)
 
 	refuse_if_shared(migration, psprintf("replace column \"%s\"", name),
 					 "Give the new column another name in a projection, or rename the old one.");
+	refuse_if_derived_from(migration, column, "replace");
 	for (int n = 2; get_attnum(migration->target->relation, aside) != InvalidAttrNumber ||
 					repl_layout_find(migration->target->layout, aside) >= 0;
 		 n++)
@@ -310,6 +291,7 @@ retype_column(Migration *migration, Succession *next)
 
 	refuse_if_shared(migration, psprintf("change the type of column \"%s\"", name),
 					 "Keep its type with a cast in a projection, or alter the column yourself.");
+	refuse_if_derived_from(migration, next->stored, "change the type of");
 
 	ErrorData *error = repl_ddl_try(retype_statement(migration, next));
 
@@ -383,6 +365,7 @@ release_columns(const Migration *migration)
 
 		if (column == InvalidAttrNumber || is_fed(migration, column))
 			continue;
+		refuse_if_derived_from(migration, column, "stop feeding");
 		allow_nulls(migration, column);
 		repl_ddl_tell(migration->target,
 					  psprintf("Column \"%s\" of %s stays, and is no longer fed.",
