@@ -18,7 +18,7 @@ SELECT is_empty($$
 SELECT set_eq($$
     SELECT relname::text FROM pg_class WHERE relnamespace = 'replication'::regnamespace AND relkind IN ('r', 'v')
       AND has_table_privilege('public', oid, 'SELECT')
-    $$, ARRAY['flow_status', 'table_status', 'load_progress', 'source_objects', 'events', 'rejects', 'throughput', 'streams'],
+    $$, ARRAY['flow_status', 'table_status', 'load_progress', 'source_objects', 'events', 'rejects', 'throughput', 'derived_tables', 'streams'],
     'users read the status views and nothing else');
 
 SELECT is_empty($$
