@@ -117,8 +117,8 @@ open_database(void)
 	return works && repl_duckdb.connect(database, &connection) == 0 && register_function();
 }
 
-static void
-close_database(void)
+void
+repl_duckdb_release(void)
 {
 	repl_duckdb.disconnect(&connection);
 	repl_duckdb.close(&database);
@@ -138,7 +138,7 @@ start_database(void)
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	if (works)
 		return;
-	close_database();
+	repl_duckdb_release();
 	ereport(ERROR, errcode(ERRCODE_EXTERNAL_ROUTINE_EXCEPTION), errmsg("could not start DuckDB"),
 			errhint("Check that the library is of DuckDB 1.5."));
 }
@@ -188,7 +188,7 @@ repl_duckdb_write_parquet(const DuckCopy *copy, Draft *draft)
 	if (works)
 		return;
 	/* Some errors leave the database unusable. */
-	close_database();
+	repl_duckdb_release();
 	report_failure(message, draft);
 }
 

@@ -94,6 +94,8 @@ typedef struct DuckCopy
 /* Raises an error that says what to install, if the library cannot be had. */
 extern void repl_duckdb_load(void);
 extern void repl_duckdb_write_parquet(const DuckCopy *copy, Draft *draft);
+/* The library keeps memory for the next file.  This gives it back. */
+extern void repl_duckdb_release(void);
 
 /* For fill(). */
 extern DuckVector *repl_duckdb_column(DuckChunk *chunk, int column);

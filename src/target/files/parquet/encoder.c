@@ -18,6 +18,7 @@
 #include "target/files/parquet/vector.h"
 
 #define BATCH_BYTES (1024 * 1024)
+#define LARGE_BATCH_BYTES (8 * BATCH_BYTES)
 #define NFIELDS 3
 
 /* In the spool, the strings of a batch come after this, and then its vectors. */
@@ -222,6 +223,8 @@ finish_file(Encoder *encoder)
 	if (parquet->rows > 0)
 		spool_batch(parquet);
 	repl_duckdb_write_parquet(&copy, parquet->draft);
+	if (parquet->heap.strings.maxlen > LARGE_BATCH_BYTES)
+		repl_duckdb_release();
 }
 
 Encoder *
