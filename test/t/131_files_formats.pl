@@ -97,7 +97,8 @@ subtest 'the options of the formats' => sub {
 		lines => $disk->below('lines', format => 'jsonl'),
 		values => $disk->below('valued', format => 'json', orient => 'values'),
 		map { $_ => $disk->below("packed_$_", compression => $_) } qw(snappy zstd gzip none));
-	my @flows = map { $_->flow($source, $target, load_type => 'initial_only')->add_table('public.t')->start } values %lakes;
+	my @flows =
+	  map { $_->flow($source, $target, load_type => 'initial_only')->add_table('public.t')->start } values %lakes;
 	$_->sync for @flows;
 
 	my $content = sub ($lake) {
@@ -153,8 +154,7 @@ subtest 'values at the edge of what Parquet holds' => sub {
 			'decimal128(6, 2) list<element: int32> time64[us] timestamp[us]',
 			'string list<element: int32> time64[us] timestamp[us]',
 			'string string string string',
-			'decimal128(6, 2) list<element: int32> time64[us] timestamp[us]'
-		],
+			'decimal128(6, 2) list<element: int32> time64[us] timestamp[us]' ],
 		'its column is text in a new file, and has its type again in the next');
 	like($target_server->log_text, qr/WARNING: +column "amount" is written as text/, 'and the log says so');
 	$flow->drop;
@@ -162,7 +162,9 @@ subtest 'values at the edge of what Parquet holds' => sub {
 
 subtest 'a database that is not in UTF-8' => sub {
 	my $source = $source_server->new_database('latin');
-	$source->sql(q{CREATE TABLE "größe" ("maß" text, list text[]); INSERT INTO "größe" VALUES ('süß und länger als zwölf', '{ä}')});
+	$source->sql(
+		q{CREATE TABLE "größe" ("maß" text, list text[]); INSERT INTO "größe" VALUES ('süß und länger als zwölf', '{ä}')}
+	);
 	my $latin = $target_server->new_database('latin', 'ENCODING LATIN1 TEMPLATE template0');
 	for my $format (qw(parquet csv jsonl))
 	{

@@ -45,7 +45,8 @@ subtest 'many types, odd names, and each way to log in' => sub {
 	my $prefix = q{a&b/c d+é=%'};
 	my @lakes = (
 		$stores{s3}->below('amazon', prefix => $prefix, group_by => 'hour'),
-		$stores{s3}->below('google', scheme => 'gs', format => 'csv', endpoint => $relays{s3}->tls_url, ca_file => "$keys/crt"),
+		$stores{s3}
+		  ->below('google', scheme => 'gs', format => 'csv', endpoint => $relays{s3}->tls_url, ca_file => "$keys/crt"),
 		$stores{az}->below('azure', prefix => $prefix, group_by => 'date'),
 		$stores{az}->below('signed', format => 'jsonl', mapping => { sas_token => '?' . $stores{az}->sas_token }));
 	my @flows = map { $_->flow($source, $target)->add_schema('public')->start } @lakes;
@@ -62,7 +63,8 @@ subtest 'many types, odd names, and each way to log in' => sub {
 	for my $kind (sort keys %stores)
 	{
 		my $second = $stores{$kind}->below("second_$kind", prefix => $prefix)->flow($source, $target);
-		$second->refuses('add_table', { source_table => 'public.orders' }, qr/already/, 'files of another flow are noticed');
+		$second->refuses('add_table', { source_table => 'public.orders' },
+			qr/already/, 'files of another flow are noticed');
 	}
 };
 
@@ -80,7 +82,8 @@ for my $kind (sort keys %stores)
 			my @workers = $flow->worker_pids;
 			$meanwhile->();
 			return $target_server->kill_and_restart($workers[0]) if $how eq 'kill';
-			return $target->sql("SELECT pg_terminate_backend(pid, 60000) FROM unnest(@{[ literal(\@workers) ]}::int[]) pid");
+			return $target->sql(
+				"SELECT pg_terminate_backend(pid, 60000) FROM unnest(@{[ literal(\@workers) ]}::int[]) pid");
 		};
 
 		$hold->();
@@ -99,15 +102,20 @@ for my $kind (sort keys %stores)
 		# Each attempt gets one file further, and the next has other options.
 		$hold->();
 		$source->sql('UPDATE t SET v = 1');
-		for my $options (q{ADD format 'csv', ADD group_by 'hour'}, q{SET format 'jsonl', SET group_by 'date'},
+		for my $options (
+			q{ADD format 'csv', ADD group_by 'hour'},
+			q{SET format 'jsonl', SET group_by 'date'},
 			q{DROP format, DROP group_by, SET file_size '1MB'})
 		{
-			$crash->('end', sub { $hold->(); $target->sql("ALTER SERVER @{[ $lake->server_name ]} OPTIONS ($options)") });
+			$crash->(
+				'end', sub { $hold->(); $target->sql("ALTER SERVER @{[ $lake->server_name ]} OPTIONS ($options)") });
 		}
 		$crash->('kill', sub { $relay->order('fault') });
 		$lake->replays($flow, 'each change is there once', 't');
-		is(join(' ', sort map { $_->{path} =~ m{delta/.*\.(\w+)$} } $lake->files) =~ s/(\w+)(?: \1)+/$1/gr,
-			'csv jsonl parquet', 'though the options changed between the attempts');
+		is(
+			join(' ', sort map { $_->{path} =~ m{delta/.*\.(\w+)$} } $lake->files) =~ s/(\w+)(?: \1)+/$1/gr,
+			'csv jsonl parquet',
+			'though the options changed between the attempts');
 
 		for my $value (2, 3)
 		{
@@ -145,7 +153,8 @@ subtest 'a store in trouble' => sub {
 	{
 		my ($fault, $pattern) = @$case;
 		$meet->(%$fault);
-		$flow->wait_until("a retry for $pattern", sub { $flow->status('state, last_error, remedy') =~ /^retrying.*$pattern/ });
+		$flow->wait_until("a retry for $pattern",
+			sub { $flow->status('state, last_error, remedy') =~ /^retrying.*$pattern/ });
 		$relay->order('fault');
 		$lake->replays($flow, "nothing is lost to $pattern", 't');
 	}
@@ -153,8 +162,12 @@ subtest 'a store in trouble' => sub {
 
 	my $secret = $lake->mapping->{secret_access_key};
 	my @fatal = (
-		[ { status => 403, body => refusal('AccessDenied', "Not with $secret.") }, qr/status 403, AccessDenied: (?!.*Not with)/ ],
-		[ { status => 301, body => refusal('PermanentRedirect', 'Use &quot;it&quot;.') }, qr/PermanentRedirect: Use "it"/ ],
+		[
+			{ status => 403, body => refusal('AccessDenied', "Not with $secret.") },
+			qr/status 403, AccessDenied: (?!.*Not with)/ ],
+		[
+			{ status => 301, body => refusal('PermanentRedirect', 'Use &quot;it&quot;.') },
+			qr/PermanentRedirect: Use "it"/ ],
 		[ { status => 200, body => '<html>Please log in' }, qr/could not write.*not as an object store does/ ]);
 	for my $case (@fatal)
 	{
@@ -174,10 +187,13 @@ subtest 'a store in trouble' => sub {
 
 subtest 'mistakes in the set-up' => sub {
 	my $source = numbers('mistakes', 1);
-	my %wrong = (secret_access_key => 'wrong-secret', account_key => 'd3Jvbmcta2V5', sas_token => 'sv=2019-12-12&sig=wrongsig');
+	my %wrong =
+	  (secret_access_key => 'wrong-secret', account_key => 'd3Jvbmcta2V5', sas_token => 'sv=2019-12-12&sig=wrongsig');
 	my $closed = 'http://127.0.0.1:' . PostgreSQL::Test::Cluster::get_free_port();
 	my @cases = (
-		[ 's3', { mapping => { $stores{s3}->mapping->%*, %wrong{secret_access_key} } }, qr/28000.*SignatureDoesNotMatch/s ],
+		[
+			's3', { mapping => { $stores{s3}->mapping->%*, %wrong{secret_access_key} } },
+			qr/28000.*SignatureDoesNotMatch/s ],
 		[ 'az', { mapping => { %wrong{account_key} } }, qr/28000.*status 403/s ],
 		[ 'az', { mapping => { %wrong{sas_token} } }, qr/28000.*status 403/s ],
 		[ 's3', { mapping => undef }, qr/no credentials.*access_key_id/s ],
@@ -189,7 +205,10 @@ subtest 'mistakes in the set-up' => sub {
 	for my $i (keys @cases)
 	{
 		my ($kind, $options, $pattern) = $cases[$i]->@*;
-		my $error = eval { $stores{$kind}->below("mistake$i", %$options)->flow($source, $target)->call_error('add_table', source_table => 'public.t') } // $@;
+		my $error = eval {
+			$stores{$kind}->below("mistake$i", %$options)->flow($source, $target)
+			  ->call_error('add_table', source_table => 'public.t');
+		} // $@;
 		like($error, $pattern, "$kind: $pattern");
 		unlike($error, qr/wrong-secret|d3Jvbmcta2V5|wrongsig/, 'and no secret is shown');
 	}
@@ -205,7 +224,8 @@ subtest 'an empty page of a listing is not its end' => sub {
 		my $page = "<$listing><$marker>a&amp;b/=</$marker></$listing>";
 		$relay->requests;
 		$relay->order(fault => { method => 'GET', times => 1, status => 200, body => $page });
-		unlike($flow->call_error('add_table', source_table => 'public.t'), qr/status 403/, "$kind accepts the signature");
+		unlike($flow->call_error('add_table', source_table => 'public.t'),
+			qr/status 403/, "$kind accepts the signature");
 		like(($relay->requests)[1], qr/(?:token|marker)=a%26b%2F%3D&/, 'of the request for the next page');
 	}
 };

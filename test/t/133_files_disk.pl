@@ -30,7 +30,8 @@ subtest 'files close by size, by age, and for wait_for_sync' => sub {
 	my $lake = $disk->below('closing', format => 'jsonl', file_size => '32kB', file_age => '1h');
 	my $flow = $lake->flow($source, $target)->add_table('public.t')->start->sync;
 	my @sizes = map { -s } paths($lake, 'initial/part-*');
-	ok(@sizes > 3 && (all { $_ < 33 * 1024 } @sizes) && min(@sizes[ 0 .. $#sizes - 1 ]) >= 32 * 1024, 'a load is cut by size');
+	ok(@sizes > 3 && (all { $_ < 33 * 1024 } @sizes) && min(@sizes[ 0 .. $#sizes - 1 ]) >= 32 * 1024,
+		'a load is cut by size');
 	is(sprintf('%o', (stat((paths($lake, 'initial/part-*'))[0]))[2] & oct 777), 644, 'other users can read the files');
 
 	my $updated = sub ($count) {
@@ -65,19 +66,21 @@ subtest 'changes are grouped by the time of their commit' => sub {
 	my @times = ('1999-12-31 22:59:59.9', '1999-12-31 23:00', '1999-12-31 23:59:59.9', '2000-01-01 00:00');
 	$source->sql(
 		q{SELECT pg_replication_origin_create('past'); SELECT pg_replication_origin_session_setup('past');} . join '',
-		map { "BEGIN; SELECT pg_replication_origin_xact_setup('0/1', '${_}Z'); UPDATE t SET v = v + 1; COMMIT;" } @times);
+		map { "BEGIN; SELECT pg_replication_origin_xact_setup('0/1', '${_}Z'); UPDATE t SET v = v + 1; COMMIT;" }
+		  @times);
 	my %expected = (
 		date => [ 'commit_date=1999-12-31/ 1 2 3', 'commit_date=2000-01-01/ 4' ],
 		hour => [
 			'commit_date=1999-12-31/commit_hour=22/ 1',
 			'commit_date=1999-12-31/commit_hour=23/ 2 3',
-			'commit_date=2000-01-01/commit_hour=00/ 4'
-		]);
+			'commit_date=2000-01-01/commit_hour=00/ 4' ]);
 	for my $grouping (sort keys %lakes)
 	{
 		$flows{$grouping}->sync->drop;
 		my @found = map {
-			join ' ', $_->{path} =~ m{delta/(.*/)}, map { decode_json($_)->{v} } $_->{records}->@*
+			join ' ', $_->{path} =~ m{delta/(.*/)},
+			  map { decode_json($_)->{v} }
+			  $_->{records}->@*
 		} grep { $_->{path} =~ /delta/ } $lakes{$grouping}->files;
 		is_deeply(\@found, $expected{$grouping}, "by $grouping");
 	}
@@ -109,7 +112,9 @@ subtest 'crashes' => sub {
 		rename pop @written, $lake->folder . "/public/t/.$key-changes.draft" for 1 .. $lost;
 
 		my $format = (qw(csv json parquet))[$lost];
-		$target->sql("ALTER SERVER @{[ $lake->server_name ]} OPTIONS (@{[ $lost ? 'SET' : 'ADD' ]} format '$format', SET file_size '@{[ $lost < 2 ? 8 : 64 ]}kB')");
+		$target->sql(
+			"ALTER SERVER @{[ $lake->server_name ]} OPTIONS (@{[ $lost ? 'SET' : 'ADD' ]} format '$format', SET file_size '@{[ $lost < 2 ? 8 : 64 ]}kB')"
+		);
 		$target_server->kill_and_restart(($flow->worker_pids)[0]);
 		$lock->{run}->kill_kill;
 		$lake->replays($flow, "each change is there once after a crash $lost files before the end", 't');
@@ -117,7 +122,8 @@ subtest 'crashes' => sub {
 
 	chmod oct 555, paths($lake, 'delta');
 	$source->sql('UPDATE t SET v = 9 WHERE id = 1');
-	$flow->fails_with(qr{could not create ".*/delta/part-.*": Permission denied}, 'a folder that refuses stops the flow');
+	$flow->fails_with(qr{could not create ".*/delta/part-.*": Permission denied},
+		'a folder that refuses stops the flow');
 	is(scalar paths($lake, '.*draft'), 0, 'and no draft stays');
 	chmod oct 755, paths($lake, 'delta');
 	$lake->replays($flow->resume, 'nothing is lost', 't');
@@ -137,14 +143,18 @@ subtest 'names cannot leave the prefix, or meet' => sub {
 		'a."Order Lines "' => 'a/Order Lines%20',
 		qq{a."it's\n\\"} => 'a/it%27s%0A%5C');
 	my $column = q{x"') TO 'y'; --};
-	$source->sql(q{CREATE SCHEMA ".."; CREATE SCHEMA a; CREATE SCHEMA "a/b";} . join '',
+	$source->sql(
+		q{CREATE SCHEMA ".."; CREATE SCHEMA a; CREATE SCHEMA "a/b";} . join '',
 		map { "CREATE TABLE $_ AS SELECT 1 AS \"" . ($column =~ s/"/""/r) . '";' } keys %folders);
 	my $store = Replication::Test::Lake->on_disk;
 	my $flow = $store->below('names', prefix => 'deep/down')->flow($source, $target, load_type => 'initial_only');
 	$flow->add_schema($_) for '".."', 'a', '"a/b"';
 	$flow->start->sync;
 	my @data = grep { $_->{records}->@* } $store->files;
-	is_deeply([ sort map { $_->{path} =~ s{/initial/.*}{}r } @data ], [ sort map { "deep/down/$_" } values %folders ], 'each has its own folder');
+	is_deeply(
+		[ sort map { $_->{path} =~ s{/initial/.*}{}r } @data ],
+		[ sort map { "deep/down/$_" } values %folders ],
+		'each has its own folder');
 	is(decode_json($data[0]{records}[0])->{$column}, 1, 'and a column may have any name');
 };
 
@@ -153,7 +163,9 @@ subtest 'memory does not grow with a file' => sub {
 	$source->sql('CREATE TABLE t (id int PRIMARY KEY, v text)');
 	my $lake = $disk->below('large', file_size => '1GB', file_age => '1h');
 	my $flow = $lake->flow($source, $target)->add_table('public.t')->start->sync;
-	my $peak = sub { max map { (slurp_file("/proc/$_/status") =~ /^VmHWM:\s*(\d+)/m)[0] / 1024 } $flow->worker_pids };
+	my $peak = sub {
+		max map { (slurp_file("/proc/$_/status") =~ /^VmHWM:\s*(\d+)/m)[0] / 1024 } $flow->worker_pids;
+	};
 
 	$source->sql(q{INSERT INTO t SELECT n, n || repeat('x', 1000000) FROM generate_series(1, 300) n});
 	$flow->sync;

@@ -29,20 +29,28 @@ sub verdicts ($database, @statements)
 subtest 'options' => sub {
 	my $server = 'CREATE SERVER s FOREIGN DATA WRAPPER replication_files';
 	my $with = sub ($options) { "$server OPTIONS (url 's3://b/p', $options)" };
-	my $mapping = sub ($options) { "$server OPTIONS (url 's3://b'); CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS ($options)" };
+	my $mapping =
+	  sub ($options) { "$server OPTIONS (url 's3://b'); CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS ($options)" };
 	my @cases = (
 		[ $server => qr/"url" is required/ ],
-		(map { [ "$server OPTIONS (url '$_')" => qr/^accepted$/ ] } qw(s3://b S3://b.c/ gs://b/p//q/ az://c/p file:///a/b/)),
+		(
+			map { [ "$server OPTIONS (url '$_')" => qr/^accepted$/ ] }
+			  qw(s3://b S3://b.c/ gs://b/p//q/ az://c/p file:///a/b/)),
 		(
 			map { [ "$server OPTIONS (url '$_')" => qr{invalid value for option "url" / Give file} ] }
-			  qw(/a file://a/b file:/// file:///a/../b s3:// s3://b/. s3://../b s3://key:hush@b/p az://c/p?sig=hush https://b/p)),
-		[ $with->(q{format 'CSV', delimiter '|', header 'off', compression 'none', file_size '1GB', file_age '5s'}) => qr/^accepted$/ ],
+			  qw(/a file://a/b file:/// file:///a/../b s3:// s3://b/. s3://../b s3://key:hush@b/p az://c/p?sig=hush https://b/p)
+		),
+		[
+			$with->(q{format 'CSV', delimiter '|', header 'off', compression 'none', file_size '1GB', file_age '5s'}) =>
+			  qr/^accepted$/ ],
 		[ $with->(q{format 'avro'}) => qr/Give parquet, csv, json or jsonl/ ],
 		[ $with->(q{compression 'zstd); --'}) => qr/Give snappy, zstd, gzip or none/ ],
 		[ $with->(q{format 'csv', compression 'gzip'}) => qr/"compression" is only for format parquet/ ],
 		[ $with->(q{delimiter ';'}) => qr/"delimiter" is only for format csv/ ],
 		[ $with->(q{format 'jsonl', orient 'values'}) => qr/"orient" is only for format json/ ],
-		(map { [ $with->("format 'csv', delimiter '$_'") => qr/invalid value for option "delimiter"/ ] } '', '"', ',,', 'L', 'é'),
+		(
+			map { [ $with->("format 'csv', delimiter '$_'") => qr/invalid value for option "delimiter"/ ] } '',
+			'"', ',,', 'L', 'é'),
 		[ $with->(q{file_size '2GB'}) => qr/from 1kB to 1GB/ ],
 		[ $with->(q{region 'x.example.com/'}) => qr/invalid value for option "region"/ ],
 		[ $with->(q{endpoint 'http://key:hush@127.0.0.1'}) => qr/invalid value for option "endpoint"/ ],
@@ -60,14 +68,23 @@ subtest 'options' => sub {
 
 subtest 'Parquet alone needs DuckDB' => sub {
 	my $flow = $disk->below('library')->flow($source, $target, load_type => 'initial_only');
-	$flow->refuses('add_table', { source_table => 'public.t' }, qr{needs DuckDB.*/nowhere/libduckdb.so.*npm install}s, 'without it');
+	$flow->refuses(
+		'add_table',
+		{ source_table => 'public.t' },
+		qr{needs DuckDB.*/nowhere/libduckdb.so.*npm install}s,
+		'without it');
 	my $csv = $disk->below('plain', format => 'csv');
-	$csv->replays($csv->flow($source, $target, load_type => 'initial_only')->add_table('public.t')->start, 'CSV works', 't');
+	$csv->replays($csv->flow($source, $target, load_type => 'initial_only')->add_table('public.t')->start,
+		'CSV works', 't');
 
 	$target_server->configure('replication.duckdb_library' => 'libm.so.6');
 	$flow->refuses('add_table', { source_table => 'public.t' }, qr/not a release of DuckDB/, 'with another library');
 	$target_server->configure('replication.duckdb_library' => $ENV{REPLICATION_DUCKDB});
-	$flow->refuses('add_table', { source_table => 'public.cases' }, qr/"a" and "A" cannot share/, 'names that it would change');
+	$flow->refuses(
+		'add_table',
+		{ source_table => 'public.cases' },
+		qr/"a" and "A" cannot share/,
+		'names that it would change');
 };
 
 subtest 'file:// takes pg_write_server_files' => sub {
@@ -116,7 +133,8 @@ subtest 'the manual' => sub {
 		'docs/files.md',
 		databases => { target => $target },
 		replace => {
-			q{'s3://bucket/erp', region 'eu-central-1'} => join(', endpoint ', map { literal($lake->option($_)) } qw(url endpoint)),
+			q{'s3://bucket/erp', region 'eu-central-1'} =>
+			  join(', endpoint ', map { literal($lake->option($_)) } qw(url endpoint)),
 			q{'AKIA…'} => literal($store->mapping->{access_key_id}),
 			q{'…'} => literal($store->mapping->{secret_access_key}) });
 	is($lake->differences($source, 'orders'), '', 'its flow writes the table');

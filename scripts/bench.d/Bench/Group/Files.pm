@@ -23,14 +23,22 @@ sub contests ($class)
 	my $copy = { entry => entry('load', 'floor', \&floor), label => "the source's own COPY", goal => 1 / 3 };
 	return (
 		{ benchmark('files_load', 'Load a table to Parquet', _ours('load', 'parquet'), $copy)->%*, floor => undef },
-		benchmark('files_drain', 'Drain pgbench transactions to Parquet', _ours('pgbench', 'parquet'), wal2json('pgbench', 2)),
-		benchmark('files_drain_jsonl', 'Drain pgbench transactions to JSON lines', _ours('pgbench', 'jsonl'),
+		benchmark(
+			'files_drain',
+			'Drain pgbench transactions to Parquet',
+			_ours('pgbench', 'parquet'),
+			wal2json('pgbench', 2)),
+		benchmark(
+			'files_drain_jsonl',
+			'Drain pgbench transactions to JSON lines',
+			_ours('pgbench', 'jsonl'),
 			wal2json('pgbench', 2)));
 }
 
 sub _ours ($work, $format)
 {
-	return { entry($work, "replication to $format", sub ($trial) { _measure($trial, $format) })->%*, needs_extension => 1 };
+	return { entry($work, "replication to $format", sub ($trial) { _measure($trial, $format) })->%*,
+		needs_extension => 1 };
 }
 
 sub _measure ($trial, $format)
@@ -55,10 +63,10 @@ sub _check ($trial, $folder)
 		my ($table, $columns, $key) = split /\|/, $line;
 		my @files = glob "$folder/public/$table/*/part-*";
 		$trial->command($ENV{REPLICATION_PYARROW}, '-c', $TO_CSV, @files);
-		$trial->target->sql(
-			"ALTER TABLE $table ADD op text, ADD number bigint, ADD stamp timestamptz;" . join '',
+		$trial->target->sql("ALTER TABLE $table ADD op text, ADD number bigint, ADD stamp timestamptz;" . join '',
 			map { "COPY $table FROM '$_.csv' (FORMAT csv, HEADER);" } @files);
-		my $latest = $key ? "SELECT DISTINCT ON ($key) * FROM $table ORDER BY $key, number DESC NULLS LAST" : "TABLE $table";
+		my $latest =
+		  $key ? "SELECT DISTINCT ON ($key) * FROM $table ORDER BY $key, number DESC NULLS LAST" : "TABLE $table";
 		push @pairs, [ "TABLE $table", "SELECT $columns FROM ($latest) t WHERE op <> 'D'" ];
 	}
 	return $trial->check_equal(@pairs);

@@ -48,7 +48,10 @@ sub minio ($class)
 	local @ENV{qw(MINIO_UPDATE MINIO_BROWSER MINIO_CALLHOME_ENABLE MINIO_ROOT_USER MINIO_ROOT_PASSWORD)} =
 	  (('off') x 3, $user, $secret);
 	return $class->_serve(
-		[ _program('MINIO'), qw(server --quiet --address), $address, '--certs-dir', PostgreSQL::Test::Utils::tempdir(), PostgreSQL::Test::Utils::tempdir() ],
+		[
+			_program('MINIO'), qw(server --quiet --address),
+			$address, '--certs-dir',
+			PostgreSQL::Test::Utils::tempdir(), PostgreSQL::Test::Utils::tempdir() ],
 		reader => { kind => 's3', address => $address, user => $user, secret => $secret },
 		options => { url => "s3://$BUCKET", endpoint => "http://$address" },
 		mapping => { access_key_id => $user, secret_access_key => $secret });
@@ -194,7 +197,10 @@ sub differences ($self, $source, @tables)
 		elsif (!_is_in_place($rest, $operations)) { $faults .= "$file->{path} is out of place\n" }
 		push $records{$table}->@*, $file->{records}->@* if $records{$table};
 	}
-	return $faults . join('', map { "$_ has no _SUCCESS\n" } sort keys %unmarked) . replay_differences($source, \%records);
+	return
+		$faults
+	  . join('', map { "$_ has no _SUCCESS\n" } sort keys %unmarked)
+	  . replay_differences($source, \%records);
 }
 
 sub _is_in_place ($path, $operations)

@@ -90,9 +90,7 @@ sub sample_tables ()
 sub sample_changes ()
 {
 	return (
-		{
-			name => 'inserts, updates and deletes',
-			sql => <<~"SQL" },
+		{ name => 'inserts, updates and deletes', sql => <<~"SQL" },
 				@{[ _insert_typed(100) ]};
 				UPDATE typed SET c0 = NOT c0 WHERE id < 100;
 				DELETE FROM typed WHERE id IN (0, 101);
@@ -104,17 +102,13 @@ sub sample_changes ()
 				UPDATE keyless SET b = '' WHERE a = 2;
 				INSERT INTO keyless VALUES (3, 'new'), (3, 'new');
 				SQL
-		{
-			name => 'TRUNCATE and new layouts',
-			sql => <<~'SQL' },
+		{ name => 'TRUNCATE and new layouts', sql => <<~'SQL' },
 				BEGIN; INSERT INTO keyless VALUES (4, 'lost'); TRUNCATE keyless; INSERT INTO keyless VALUES (5, 'kept'); COMMIT;
 				UPDATE orders SET amount = 0 WHERE id = 40;
 				ALTER TABLE orders ADD extra date, DROP spare;
 				UPDATE orders SET extra = '2024-01-01' WHERE id IN (1, 41);
 				SQL
-		{
-			name => 'a reload, after DDL that changes rows',
-			sql => <<~'SQL' });
+		{ name => 'a reload, after DDL that changes rows', sql => <<~'SQL' });
 				ALTER TABLE orders ALTER amount TYPE bigint USING amount * 10000000000;
 				DELETE FROM orders WHERE id BETWEEN 100 AND 200;
 				SQL
@@ -177,7 +171,10 @@ sub replay_differences ($source, $records, %options)
 		push $tables{ $entry{table} }->@*, \%entry;
 	}
 	my @faults;
-	for my $name (@names) { push @faults, map { "$name: $_" } _replay($tables{$name}, $options{repeats}) }
+	for my $name (@names)
+	{
+		push @faults, map { "$name: $_" } _replay($tables{$name}, $options{repeats});
+	}
 	splice @faults, 10 if @faults > 10;
 	return join '', map { substr($_, 0, 1500) . "\n" } @faults;
 }
@@ -200,7 +197,8 @@ sub _replay ($entries, $repeats)
 	}
 	$surplus{$_}++ for map { @$_ } values %rows;
 	$surplus{ $_->{row} }-- for grep { $_->{operation} eq 'S' } @$entries;
-	return @faults, map { sprintf '%+d after the replay: %s', $surplus{$_}, $_ } grep { $surplus{$_} } sort keys %surplus;
+	return @faults,
+	  map { sprintf '%+d after the replay: %s', $surplus{$_}, $_ } grep { $surplus{$_} } sort keys %surplus;
 }
 
 # Returns a fault, or nothing.
