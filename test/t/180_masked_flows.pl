@@ -84,6 +84,13 @@ sub masking ($capture)
 	unlike(shown($flow), qr/$HIDDEN/, 'and no value');
 	$flow->like($flow->target->error("SELECT replication.set_masking_secret('$PHRASE')"),
 		qr/while flow "masked" is started/, 'the secret cannot change under a flow');
+
+	$flow->source->sql(q{UPDATE people SET doc = '[]'});
+	$flow->call('stop_flow')->wait_for_state('stopped');
+	$flow->target->sql("SELECT replication.set_masking_secret('$PHRASE')");
+	$flow->is($flow->start->sync->target->sql(<<~'SQL'), '19|1', 'after a stop it can, and the rows are masked anew');
+		SELECT count(*), count(*) FILTER (WHERE login = replication.pseudonym(repeat('hush', 2) || n) AND n = 9) FROM people
+		SQL
 	return $flow->drop;
 }
 
