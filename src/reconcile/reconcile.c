@@ -16,6 +16,7 @@
 
 #include "change/net.h"
 #include "change/tally.h"
+#include "derive/streams/flows.h"
 #include "flow/delivery.h"
 #include "flow/quarantine.h"
 #include "reconcile/reconcile.h"
@@ -32,6 +33,7 @@ typedef struct Comparison
 	Tally *tally;
 	Delivery *delivery;
 	Differences found;
+	const Expiry *expiry; /* if the target is a stream */
 
 	Sieve *sieve;
 	int64 target_rows;
@@ -185,6 +187,8 @@ take_difference(void *arg, const Change *change)
 
 	if (change->kind == CHANGE_DELETE && repl_table_retains_rows(comparison->route->table))
 		return;
+	if (change->kind == CHANGE_INSERT && repl_row_has_expired(comparison->expiry, change->new_row))
+		return;
 	comparison->found.missing += change->kind == CHANGE_INSERT;
 	comparison->found.extra += change->kind == CHANGE_DELETE;
 	comparison->found.different += change->kind == CHANGE_UPDATE;
@@ -202,6 +206,7 @@ write_differences(Comparison *comparison)
 	TallyOutput output = {take_difference, route->transform->key_is_unique ? NULL : take_duplicate,
 						  comparison};
 
+	comparison->expiry = repl_stream_expiry(route);
 	if (comparison->how.writes)
 		comparison->delivery = repl_delivery_begin(route, DELIVER_DIFFERENCES);
 	repl_tally_drain(comparison->tally, &output, repl_window_memory_kb);
