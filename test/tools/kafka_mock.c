@@ -13,6 +13,8 @@
  *	  delay BROKER MILLISECONDS	  of all replies
  *	  down BROKER, up BROKER
  */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +24,7 @@
 #include <librdkafka/rdkafka_mock.h>
 
 #define PRODUCE_API 0
+#define MOST_DESCRIPTORS 64
 
 static int
 number(const char *text)
@@ -58,6 +61,14 @@ obey(rd_kafka_mock_cluster_t *cluster, const char *order, const char *what, int 
 	return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
+/* As a real broker does.  Connections inherit it from the listeners, which the library hides. */
+static void
+reply_without_delay(void)
+{
+	for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++)
+		(void) setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+}
+
 int
 main(int argc, char **argv)
 {
@@ -72,6 +83,7 @@ main(int argc, char **argv)
 
 	if (cluster == NULL || setvbuf(stdout, NULL, _IOLBF, 0) != 0)
 		return 1;
+	reply_without_delay();
 	puts(rd_kafka_mock_cluster_bootstraps(cluster));
 	while (fgets(line, sizeof(line), stdin) != NULL)
 	{

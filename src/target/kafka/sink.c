@@ -22,7 +22,7 @@
 #define BATCH_OVERHEAD 128
 #define BATCH_BYTES (256 * 1024)
 #define MESSAGES_PER_SERVING 1024
-#define STEP_MS 100
+#define STEP_MS 20
 
 typedef struct KafkaSink
 {
@@ -53,6 +53,8 @@ connect_producer(const KafkaServer *server)
 		{"enable.gapless.guarantee", "true"},
 		{"compression.codec", server->compression},
 		{"batch.size", psprintf("%d", Min(limit - BATCH_OVERHEAD, BATCH_BYTES))},
+		/* Batches go when they are full, or at a commit. */
+		{"linger.ms", "100"},
 		{"debug", "msg"},
 		/* We keep to limits of our own. */
 		{"message.timeout.ms", "0"},
@@ -264,7 +266,10 @@ drain(KafkaClient *client, int64 most_bytes)
 	repl_kafka_serve(client);
 	repl_kafka_begin_wait(client);
 	while (client->pending_bytes + client->pending_messages * PENDING_OVERHEAD > most_bytes)
-		repl_kafka_wait(client, STEP_MS);
+	{
+		(void) rd_kafka_flush(client->handle->library, STEP_MS);
+		repl_kafka_wait(client, 0);
+	}
 }
 
 static void
