@@ -117,7 +117,7 @@ projection_by_name(Route *route, Shape *shape)
 void
 repl_events_shape(Route *route, Shape *shape)
 {
-	shape->key_is_optional = true;
+	shape->key_is_place = true;
 	route->wants_fields = false;
 	if (shape->projection == NULL && OidIsValid(route->target.relation) && !route->target.created)
 		shape->projection = projection_by_name(route, shape);

@@ -91,9 +91,11 @@ find_hidden_inputs(Pipeline *pipeline)
 }
 
 void
-repl_conceal_plan(Pipeline *pipeline)
+repl_conceal_plan(Pipeline *pipeline, const Shape *shape)
 {
 	find_hidden_inputs(pipeline);
+	for (int i = 0; shape->key_is_place && i < list_length(pipeline->table->key); i++)
+		pipeline->inputs[list_nth_int(pipeline->table->key, i)].is_hidden = false;
 	for (int i = 0; i < pipeline->table->ncolumns; i++)
 	{
 		pipeline->inputs[i].decoder.conceals = pipeline->inputs[i].is_hidden;

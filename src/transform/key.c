@@ -138,7 +138,7 @@ choose_key(const Pipeline *pipeline, const Shape *shape, List *source_key)
 		return list_copy(source_key);
 	if (shape->fallback_key != NIL && has_columns(&pipeline->transform.layout, shape->fallback_key))
 		return named_key(pipeline, shape->fallback_key);
-	if (pipeline->table->key != NIL && !shape->key_is_optional)
+	if (pipeline->table->key != NIL && !shape->key_is_place)
 		refuse_lost_key(pipeline);
 	return NIL;
 }

@@ -206,7 +206,7 @@ extern Datum repl_cast_run(Cast *cast, Datum value, bool *isnull);
 /* conceal.c */
 
 /* Finds the hidden inputs, and the formulas that read them. */
-extern void repl_conceal_plan(Pipeline *pipeline);
+extern void repl_conceal_plan(Pipeline *pipeline, const Shape *shape);
 
 /* describe.c */
 

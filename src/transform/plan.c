@@ -158,7 +158,7 @@ repl_transform_plan(SourceTable *table, const Shape *shape, int encoding, TypeRe
 	transform->feed.whole_old_rows = !has_source_key || !changes_suffice(pipeline);
 	transform->is_plain_copy = is_plain_copy(pipeline);
 	pipeline->unchanged = palloc(transform->layout.ncolumns * sizeof(bool));
-	repl_conceal_plan(pipeline);
+	repl_conceal_plan(pipeline, shape);
 	repl_describe_plan(pipeline);
 	repl_steps_plan(pipeline);
 	repl_role_leave(scope);

@@ -21,8 +21,8 @@ typedef struct Shape
 	bool filter_is_optional; /* add_schema's: left out if the table lacks one of its columns */
 	List *key;				 /* of char *: output columns */
 	List *fallback_key;		 /* the target's own key, for when the source gives none */
-	bool key_is_optional;	 /* the source's may be left out, with none in its place */
-	const char *origin;		 /* adds a constant text column "origin", first in the key if any */
+	bool key_is_place;	/* the source's only says where a row lies: no secret, and not needed */
+	const char *origin; /* adds a constant text column "origin", first in the key if any */
 	const char *search_path; /* for the names in projection and filter */
 	Oid role;				 /* plans and runs it all, in place of the current user */
 } Shape;

@@ -184,8 +184,8 @@ repl_phase_join(Run *run)
 		repl_flow_store_position(run->flow->id, run->position.data, 0);
 		run->has_written = run->is_unsaved = run->may_have_cargo = true;
 
-		/* Its events have waited on the source, and no barrier has counted them. */
-		run->needs_review |= table->reads_events;
+		if (table->reads_events)
+			repl_run_expect_events(run);
 
 		/* Surveys have passed over its capture while it was syncing. */
 		if (was_joining)

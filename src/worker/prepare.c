@@ -237,6 +237,17 @@ repl_run_plan(Run *run)
 }
 
 void
+repl_run_expect_events(Run *run)
+{
+	run->needs_review = true;
+	resetStringInfo(&run->probe_mark);
+	repl_shared_lock();
+	repl_my_slot->caught_up = false;
+	repl_my_slot->last_caught_up = 0;
+	repl_shared_unlock();
+}
+
+void
 repl_run_open_stream(Run *run)
 {
 	repl_transaction_begin();
@@ -248,6 +259,8 @@ repl_run_open_stream(Run *run)
 		repl_mark_set(&run->position, run->flow->position);
 		run->is_unsaved = true;
 	}
+	if (run->flow->reads_events)
+		repl_run_expect_events(run);
 	if (run->flow->is_adopting)
 		repl_flow_store_adoption(run->flow);
 	run->flow->is_adopting = false;

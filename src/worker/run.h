@@ -107,6 +107,8 @@ extern void repl_run_connect(Run *run);
 /* Builds the routes, creating and altering targets as needed. */
 extern void repl_run_plan(Run *run);
 extern void repl_run_open_stream(Run *run);
+/* Events have waited on the source, where no mark has counted them.  They come in no order. */
+extern void repl_run_expect_events(Run *run);
 /* Inside a transaction: starts over if someone has altered or dropped a target. */
 extern void repl_run_check_targets(Run *run);
 

@@ -101,7 +101,7 @@ subtest "a table of the user's own" => sub {
 	my $good = '{"at": "2024-01-02"}';
 	my @bad = ('{"at": ', '[1]', "{\"at\": \"\xff\"}", '{"at": "soon"}', '{}', '{"at": "2024-01-02", "Value": 1.55}');
 	$kafka->produce('readings', 0, $good, @bad, '{"extra": ' . '[' x 200_000, $good);
-	$flow->fails_with(qr/invalid input syntax for type json.*\(0, 4\)/, 'bad JSON stops the flow');
+	$flow->fails_with(qr/invalid input syntax.*column "message".*\(0, 4\)/, 'bad JSON stops the flow');
 	$flow->call('alter_flow', on_error => 'quarantine')->resume;
 	holds($flow, 'SELECT kafka_offset FROM readings ORDER BY 1', "0\n2\n3\n11", 'or is quarantined');
 	is($flow->status('count(*)', 'rejects'), 7, 'like all that the table cannot take');
@@ -187,6 +187,23 @@ subtest 'messages that are gone' => sub {
 	$kafka->front(topics => {});
 	$flow->fails_with(qr/could not find topic "counted"/, 'so does one that is deleted');
 	$flow->drop;
+};
+
+subtest 'a stream' => sub {
+	my $skewed = Replication::Test::Kafka->new(2)->order(topic => 'sales', 2);
+	$skewed->order(leader => 'sales', $_, $_ + 1) for 0, 1;
+	$skewed->produce('sales', $_, map { qq({"at": "2024-01-01T$_:00:00Z", "amount": 2}) } 10 .. 19) for 0, 1;
+	$database->sql(<<~'SQL');
+		SELECT replication.create_stream('sales', 'at timestamptz, amount int');
+		SELECT replication.create_window('hourly', 'SELECT sum(amount) FROM sales', size => '1 hour');
+		SQL
+	$skewed->order(delay => 2, 100);
+	my $sales = $skewed->inbound_flow('sales', $database)->add_table('sales')->start;
+	holds($sales, 'SELECT count(*), sum(sum) FROM hourly', '10|40', 'no event of a backlog is late, whichever partition comes first');
+	$sales->call('pause_flow')->wait_until('the worker to end', sub { !$sales->worker_pids });
+	$skewed->produce('sales', $_, map { qq({"at": "2024-01-02T$_:00:00Z", "amount": 2}) } 10 .. 19) for 0, 1;
+	holds($sales->resume, 'SELECT count(*), sum(sum) FROM hourly', '20|80', 'nor after a pause');
+	$sales->drop;
 };
 
 subtest 'the manual' => sub {
