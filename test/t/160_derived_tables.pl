@@ -143,6 +143,10 @@ sub test_transactions ()
 	$first->query_safe(
 		'DO $$ BEGIN PERFORM FROM sales; ASSERT false; EXCEPTION WHEN serialization_failure THEN NULL; END $$; COMMIT');
 	follows($database, 'but cannot read a mix of two snapshots', '');
+
+	$first->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM orders');
+	$database->sql('UPDATE orders SET amount = 5');
+	is($first->query_safe('SELECT coalesce(wrong(), \'equal\'); COMMIT'), 'equal', 'an old snapshot sees the table of its time');
 	$first->quit;
 	return;
 }
@@ -197,13 +201,15 @@ sub test_partitions ()
 
 sub test_ddl ()
 {
-	my $database = shop(derive('sales', $BY_REGION) . 'CREATE VIEW v AS SELECT id FROM customers;' . derive('ids', 'TABLE v'));
+	my $database = shop(derive('sales', $BY_REGION) . 'CREATE VIEW v AS SELECT id FROM customers;'
+		  . 'CREATE VIEW rate AS SELECT 1 AS rate;' . derive('ids', 'SELECT * FROM v, rate'));
 	my $change = 'UPDATE orders SET amount = amount + 1';
 
 	refused($database, $_, qr/derived table public.sales depends.*HINT.*drop_derived_table/s)
 	  for 'ALTER TABLE orders DROP amount', 'ALTER TABLE orders ALTER amount TYPE int', 'ALTER TABLE orders SET UNLOGGED',
 	  'CREATE TABLE more () INHERITS (orders)';
-	refused($database, 'CREATE OR REPLACE VIEW v AS SELECT id FROM orders', qr/derived table public.ids depends/);
+	refused($database, "CREATE OR REPLACE VIEW $_", qr/derived table public.ids depends/)
+	  for 'v AS SELECT id FROM orders', 'rate AS SELECT 2 AS rate';
 	refused($database, $_, qr/table sales (depends|requires)/)
 	  for 'DROP TABLE orders', 'DROP TRIGGER replication_derived_1_0_insert ON orders';
 	refused($database, $_, qr/derived table "sales".*HINT/s)
@@ -272,12 +278,18 @@ sub test_schedules ()
 
 sub test_restore ()
 {
-	my $copy = shop(derive('sales', $BY_REGION) . derive('ids', 'SELECT DISTINCT id FROM customers'))->restored_copy;
+	my $copy = shop(
+		'CREATE TABLE p (n int) PARTITION BY LIST (n); CREATE TABLE p1 PARTITION OF p DEFAULT;'
+		  . derive('sales', $BY_REGION)
+		  . derive('ids', 'SELECT id, name, count(n) FROM customers LEFT JOIN p ON n = id GROUP BY id'))->restored_copy;
 
-	follows($copy, 'a restored table is kept', 'UPDATE orders SET amount = 3 WHERE id = 2', 'DELETE FROM customers WHERE id = 2');
+	follows($copy, 'a restored table is kept', 'UPDATE orders SET amount = 3 WHERE id = 2', 'DELETE FROM customers WHERE id = 2',
+		'SET session_replication_role = replica; INSERT INTO p VALUES (1)');
 	is(recomputes($copy), 0, 'incrementally');
 	refused($copy, 'DROP TABLE orders', qr/table sales depends/);
 	check_drops($copy, 'sales', 'customers');
+	is(shop()->sql(q{DROP EXTENSION replication CASCADE; DELETE FROM orders; SELECT to_regclass('sales')}),
+		'', 'derived tables go with the extension');
 	return;
 }
 
@@ -318,6 +330,9 @@ sub test_rights ()
 	is($analyst->sql(q{SELECT FROM replication.refresh_derived_table('mine'); TABLE mine}), 'analyst|121.00', 'a refresh resumes it');
 	is($database->sql('ALTER TABLE analyst.mine OWNER TO postgres; DELETE FROM orders WHERE id = 6;'
 		  . q{SELECT DISTINCT relowner::regrole FROM pg_class WHERE relname ~ '^derived_\d'}), 'postgres', 'its parts change owner with it');
+	$analyst->sql(derive('other', $query));
+	is($database->sql('DROP OWNED BY analyst CASCADE; INSERT INTO orders VALUES (7); SELECT count(*) FROM replication.derivations'),
+		0, 'and go with what it needs');
 	return;
 }
 

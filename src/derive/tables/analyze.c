@@ -6,6 +6,7 @@
 
 #include "access/relation.h"
 #include "catalog/catalog.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
@@ -16,6 +17,7 @@
 #include "rewrite/rewriteHandler.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "derive/tables/tree.h"
@@ -199,6 +201,15 @@ add_union(Tree *tree, List *branches, const List *types, const List *typmods,
  * FROM
  */
 
+/* Another access method may well not: that of a stream without retention does not. */
+static bool
+keeps_rows(Oid table)
+{
+	Oid method = GetSysCacheOid1(RELOID, Anum_pg_class_relam, ObjectIdGetDatum(table));
+
+	return !OidIsValid(method) || method == HEAP_TABLE_AM_OID;
+}
+
 static void
 check_table(Oid table)
 {
@@ -206,7 +217,7 @@ check_table(Oid table)
 
 	if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
 		IsCatalogRelationOid(table) || get_rel_persistence(table) != RELPERSISTENCE_PERMANENT ||
-		get_rel_namespace(table) == repl_own_schema())
+		get_rel_namespace(table) == repl_own_schema() || !keeps_rows(table))
 		repl_tree_refuse(
 			psprintf("reads \"%s\", which is not a local, logged table", get_rel_name(table)));
 }

@@ -19,6 +19,7 @@
 #include "commands/tablecmds.h"
 #include "common/string.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
@@ -281,6 +282,10 @@ check_alteration(Oid relation, const AlterTableCmd *command)
 			refuse_if_derived(relation, "stop logging");
 			refuse_if_followed(relation, "stop logging");
 			break;
+		case AT_SetAccessMethod:
+			if (!repl_text_equal(command->name, "heap"))
+				refuse_if_followed(relation, "change the access method of");
+			break;
 		case AT_ForceRowSecurity:
 			refuse_if_derived(relation, "force row-level security on");
 			break;
@@ -323,12 +328,38 @@ check_alter_table(const AlterTableStmt *statement)
 			check_alteration(relation, command);
 }
 
+/* Stops at the first constant, which under a cast is its operand. */
+static bool
+find_constant(Node *node, Const **constant)
+{
+	if (node == NULL || !IsA(node, Const))
+		return expression_tree_walker(node, find_constant, constant);
+	*constant = (Const *) node;
+	return true;
+}
+
+/* A restore creates a view as a row of nulls, if its query needs a key that comes later. */
+static bool
+is_placeholder(Oid view)
+{
+	const Query *query = repl_view_query(view);
+
+	foreach_item (TargetEntry, target, query->targetList)
+	{
+		Const *constant;
+
+		if (!find_constant((Node *) target->expr, &constant) || !constant->constisnull)
+			return false;
+	}
+	return query->jointree->fromlist == NIL;
+}
+
 static void
 check_replaced_view(const ViewStmt *statement)
 {
 	Oid view = statement->replace ? find_own_relation(statement->view) : InvalidOid;
 
-	if (OidIsValid(view))
+	if (OidIsValid(view) && get_rel_relkind(view) == RELKIND_VIEW && !is_placeholder(view))
 		protect(view, InvalidAttrNumber, true, psprintf("replace view \"%s\"", get_rel_name(view)));
 }
 

@@ -242,6 +242,9 @@ repl_tree_denial(const Tree *tree, Oid role)
 		if (check_enable_rls(input->relation, role, true) == RLS_ENABLED)
 			return psprintf("reads \"%s\", where row-level security applies to role \"%s\"",
 							get_rel_name(input->relation), GetUserNameFromId(role, false));
+		if (tree->views != NIL && check_enable_rls(input->relation, role, true) != RLS_NONE)
+			return psprintf("reads a view, and \"%s\" has row-level security",
+							get_rel_name(input->relation));
 	}
 	return NULL;
 }

@@ -111,15 +111,16 @@ extern void repl_triggers_restore(Oid relation);
 /* settle.c */
 
 extern void repl_settle_init(void);
-/* Applies the backlogs of a derived table and of those it reads, for this transaction to see. */
-extern void repl_settle_to_read(int id);
+/*
+ * Applies the backlogs of a derived table and of those it reads.  Returns the first command that
+ * sees what this transaction has written to them.
+ */
+extern CommandId repl_settle_to_read(int id);
 extern void repl_settle_all(void);
 /* Recomputes the table, which also ends a suspension. */
 extern void repl_settle_anew(int id);
 /* True once this transaction has changed an input, except while it writes a derived table. */
 extern bool repl_settle_concerns_readers(void);
-/* The first command that sees what this transaction has written to the derived table; else 0. */
-extern CommandId repl_settled_command(int id);
 /* Keeps all others from writing the table, until the transaction ends. */
 extern void repl_derived_lock(Oid relation);
 

@@ -20,10 +20,7 @@ repl_reader_prepare(Oid relation, Snapshot snapshot)
 {
 	int id = repl_guarded_id(relation);
 
-	if (id == 0)
-		return false;
-	repl_settle_to_read(id);
-	return snapshot->curcid < repl_settled_command(id);
+	return id != 0 && snapshot->curcid < repl_settle_to_read(id);
 }
 
 /* Nothing can be written once parallel work has begun, and a function may then read any table. */

@@ -162,6 +162,8 @@ static void
 name_table(void *name)
 {
 	errcontext("keeping derived table %s", (char *) name);
+	if (repl_error_is_about_data(geterrcode()))
+		errhint("Correct the rows that its query reads, or drop the derived table.");
 }
 
 static void
@@ -193,7 +195,7 @@ settle_locked(Derivation *derivation, bool anew)
 	PG_END_TRY();
 }
 
-/* Not a lock on the table itself, which would keep out VACUUM and hold up its readers' plans. */
+/* An exclusive lock on the table itself would keep out VACUUM. */
 void
 repl_derived_lock(Oid relation)
 {
@@ -266,22 +268,26 @@ settle_with_inputs(int id, List **seen)
 		settle(id, false);
 }
 
-void
+CommandId
 repl_settle_to_read(int id)
 {
+	CommandId command = FirstCommandId;
 	List *seen = NIL;
 
-	if (repl_backlog_first() != 0)
-		settle_with_inputs(id, &seen);
-
-	const Settled *entry = find_settled(id);
-
-	if (entry != NULL && entry->is_overtaken)
-		ereport(
-			ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-			errmsg("could not serialize access to a derived table that another transaction "
-				   "has changed too"),
-			errhint("Run the transaction again, or read the table only after it has committed."));
+	settle_with_inputs(id, &seen);
+	foreach_item (Settled, entry, settled)
+	{
+		if (!list_member_int(seen, entry->id))
+			continue;
+		if (entry->is_overtaken)
+			ereport(
+				ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access to a derived table that another transaction "
+					   "has changed too"),
+				errhint("Run the transaction again, or read the table after it has committed."));
+		command = Max(command, entry->command);
+	}
+	return command;
 }
 
 void
@@ -299,14 +305,6 @@ bool
 repl_settle_concerns_readers(void)
 {
 	return !is_settling && (settled != NIL || repl_backlog_first() != 0);
-}
-
-CommandId
-repl_settled_command(int id)
-{
-	const Settled *entry = find_settled(id);
-
-	return entry == NULL ? FirstCommandId : entry->command;
 }
 
 static void
