@@ -91,7 +91,7 @@ sub test_as_source ($capture)
 
 sub test_as_target ()
 {
-	my $flow = new_flow('into');
+	my $flow = new_flow('refused');
 	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)');
 	$flow->target->sql('CREATE TABLE u (id int);' . derive('t', 'TABLE u'));
 	$flow->add_table('t')->start->fails_with(qr/cannot change the rows of derived table/, 'a flow cannot write to one');
