@@ -12,12 +12,13 @@ const readline = require('readline');
 const tls = require('tls');
 
 const [brokerPort, certificate, key, clientsCa] = process.argv.slice(2);
-const API = { metadata: 3, handshake: 17, versions: 18, create: 19, configs: 32, authenticate: 36 };
+const API = { produce: 0, metadata: 3, handshake: 17, versions: 18, create: 19, configs: 32, authenticate: 36 };
 const LARGEST_FRAME = 100 << 20;
 const ERROR = { unknownTopic: 3, exists: 36, replicationFactor: 38, login: 58 };
 
 // A topic has partitions (up to the mock's four), replicas and configs.  With a password, it is demanded.
-const state = { topics: {}, user: null, password: null };
+// After a reply that throttles, a connection is not read for that many milliseconds.
+const state = { topics: {}, user: null, password: null, throttle: 0 };
 
 const int16 = (n) => Buffer.from([n >> 8, n]);
 const int32 = (n) => Buffer.from([n >> 24, n >> 16, n >> 8, n]);
@@ -80,6 +81,12 @@ function filterMetadata(reply, asksForAll) {
       array(partitions.slice(0, known ? known.partitions : 0))];
   });
   return [array(brokers), cluster, array(topics.filter(Boolean))];
+}
+
+function throttle(reply, client) {
+  client.pause();
+  setTimeout(() => client.resume(), state.throttle);
+  return [reply.rest.subarray(0, -4), int32(state.throttle)];
 }
 
 function createTopics(request) {
@@ -157,6 +164,7 @@ function serve(client) {
     if (answers[api]) return send(client, int32(id), answers[api](request, login));
     if (api === API.versions) editors.set(id, addVersions);
     if (api === API.metadata) editors.set(id, (reply) => filterMetadata(reply, request.int32() < 0));
+    if (api === API.produce && state.throttle) editors.set(id, (reply) => throttle(reply, client));
     return send(broker, frame);
   });
   onFrames(broker, (frame) => {

@@ -172,6 +172,16 @@ subtest 'topics' => sub {
 	$flow->resume->sync;
 	is(length((decoded('n-public.small'))[-1]{value}{t}), 2_000_000, 'also where it is high');
 
+	$server->configure('replication.target_timeout' => '500ms');
+	$kafka->front(throttle => 5000);
+	$flow->source->sql(q{UPDATE small SET t = 'first'});
+	$flow->sync->source->sql(q{UPDATE small SET t = 'second'});
+	$flow->like($flow->wait_for_state('retrying')->status('last_error'), qr/throttles us by 5000 ms/, 'throttling');
+	$kafka->front(throttle => 0);
+	$server->configure('replication.target_timeout' => undef);
+	$flow->sync;
+	is((decoded('n-public.small'))[-1]{value}{t}, 'second', 'loses nothing');
+
 	$flow->source->sql('CREATE TABLE keyless (n int)');
 	$flow->fails_with(qr/has no key, which the compacted topic/, 'compaction needs a key');
 	$flow->call('remove_table', source_table => 'keyless');
@@ -231,6 +241,14 @@ sub connection_error ($front, $options, $credentials = '')
 		  . ($credentials && "CREATE USER MAPPING FOR CURRENT_USER SERVER tried OPTIONS ($credentials);")
 		  . q{SELECT replication.browse('tried')});
 }
+
+subtest 'a silent broker' => sub {
+	my $silent = Replication::Test::Kafka->new->order(delay => 1, 600_000);
+	my $browse = $silent->server_sql('silent') . q{SELECT replication.browse('silent')};
+	like($database->error("BEGIN; SET statement_timeout = '300ms'; $browse"), qr/57014/, 'a question can be cancelled');
+	like($database->error("BEGIN; SET replication.source_timeout = '300ms'; $browse"),
+		qr/08006.*no answer for 300 ms/s, 'and has a time limit');
+};
 
 subtest 'TLS and SASL' => sub {
 	my @right = certificate('right', 'IP:127.0.0.1');

@@ -154,6 +154,7 @@ subtest 'each message counts once' => sub {
 	counts_once('through new settings and a repair');
 
 	$kafka->order(errors => fetch => $_, 1) for qw(not_leader disconnect timed_out);
+	$kafka->order(errors => offsets => $_, 1) for qw(not_leader no_leader disconnect);
 	send_more(10);
 	counts_once('through broker errors');
 	$kafka->order(down => 1);

@@ -30,8 +30,6 @@ typedef struct KafkaSink
 	MemoryContext context;
 	const KafkaServer *server;
 	KafkaClient *client; /* NULL until it is needed */
-	StringInfoData key;
-	StringInfoData value;
 	uint32 produced;
 
 	/* Of the current parcel. */
@@ -40,6 +38,8 @@ typedef struct KafkaSink
 	KafkaTopic *topic;
 	JsonPlan *flat; /* one of the two is set */
 	Debezium *debezium;
+	StringInfoData key;
+	StringInfoData value;
 } KafkaSink;
 
 extern PGDLLEXPORT Sink *repl_kafka_sink_open(const SinkConfig *config);
@@ -95,19 +95,10 @@ topic_of(KafkaSink *self, const SinkTable *table)
 	return repl_kafka_topic(client_of(self), kafka_locate(&self->sink, table));
 }
 
+/* Any name and any type will do. */
 static void
 kafka_check_table(Sink *sink, const SinkTable *table)
 {
-	static const char *const fields[] = {OPERATION_FIELD, SEQUENCE_FIELD, TIMESTAMP_FIELD};
-	const KafkaServer *server = ((KafkaSink *) sink)->server;
-
-	for (size_t i = 0; i < lengthof(fields) && !server->is_debezium; i++)
-		if (repl_layout_find(table->layout, fields[i]) >= 0)
-			ereport(
-				ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
-				errmsg("column \"%s\" of table \"%s\" has the name of a field that messages add",
-					   fields[i], table->source.name),
-				errhint("Rename it in the projection, or exclude it."));
 }
 
 static void
@@ -154,6 +145,8 @@ kafka_begin_parcel(Sink *sink, const Parcel *parcel)
 	KafkaSink *self = (KafkaSink *) sink;
 	MemoryContext caller = MemoryContextSwitchTo(self->parcel_context);
 
+	initStringInfo(&self->key);
+	initStringInfo(&self->value);
 	self->table = parcel->table;
 	self->topic = topic_of(self, parcel->table);
 
@@ -391,7 +384,5 @@ repl_kafka_sink_open(const SinkConfig *config)
 	self->parcel_context = repl_context_create(self->context, "replication parcel");
 	self->server = repl_kafka_server(config->server, config->mapping);
 	self->sink.ignores_old_rows = !self->server->is_debezium;
-	initStringInfo(&self->key);
-	initStringInfo(&self->value);
 	return &self->sink;
 }
