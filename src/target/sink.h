@@ -57,7 +57,8 @@ typedef struct SinkTable
 	 */
 	const Layout *layout;
 	const SourceTable *description;
-	bool created; /* the target had nothing of this name before the flow came */
+	bool created;	 /* the target had nothing of this name before the flow came */
+	bool sheds_rows; /* for prepare(): a reconcile follows that removes what the source lacks */
 } SinkTable;
 
 /* One table's records in one layout. */
@@ -155,6 +156,8 @@ typedef struct SinkMethods
 	void (*confirm)(Sink *sink, const SinkTable *table, int64 parcel);
 	/* Must the table's rows fit those of others at each commit(), as under a foreign key? */
 	bool (*is_bound)(Sink *sink, const SinkTable *table);
+	/* Keeps a copy of the rows, which those of another source table are about to replace. */
+	void (*set_aside)(Sink *sink, const SinkTable *table);
 	/* Removes all that the flow keeps on the target beside its tables. */
 	void (*forget)(Sink *sink);
 } SinkMethods;

@@ -267,6 +267,8 @@ follow_recreation(Run *run, Route *route)
 		return;
 	if (route->outlet == NULL)
 		repl_target_set_aside(&route->target);
+	else
+		repl_outlet_set_aside(route);
 	table->target = route->target.relation;
 	table->progress.intact = false;
 }

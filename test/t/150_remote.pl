@@ -112,6 +112,9 @@ is( $remote->sql(q{SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE con
 $remote->sql('ALTER TABLE copy.t DROP n; DROP TABLE copy.bag');
 $flow->source->sql('UPDATE t SET n = -1 WHERE k = 1; INSERT INTO bag VALUES (1)');
 $flow->converges('a column and a table that were dropped there come back');
+$flow->source->sql('DROP TABLE bag; CREATE TABLE bag (other date); INSERT INTO bag VALUES (now())');
+$flow->converges('a source table that is created again');
+is($remote->sql('SELECT n FROM copy.bag_dropped'), 1, 'the former one\'s rows are kept');
 $flow->finish;
 
 $flow = remote_flow('latin', q{ENCODING LATIN1 TEMPLATE template0}, on_error => 'quarantine');

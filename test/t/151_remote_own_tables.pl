@@ -78,6 +78,18 @@ for my $role (qw(owner superuser))
 	$flow->converges('an identity that changes');
 	$flow->is($remote->sql(q{SELECT count(*) FROM seats WHERE mine = 'm' || id}), 15000, 'target-only values stay');
 
+	$source->sql(<<~'SQL');
+		BEGIN;
+		INSERT INTO orders (id, customer) VALUES (-1, 1), (-2, 1); UPDATE customers SET favourite = -1 WHERE id = 1;
+		INSERT INTO notes VALUES (-1, 'brief'), (-1, 'stays'); DELETE FROM notes WHERE ctid = (SELECT min(ctid) FROM notes);
+		ALTER TABLE customers ADD since date; ALTER TABLE notes ADD seen boolean;
+		UPDATE customers SET since = now(), favourite = -2 WHERE id = 2;
+		DELETE FROM notes WHERE note = 'brief'; INSERT INTO notes VALUES (-2, 'new', true);
+		COMMIT;
+		SQL
+	$flow->converges('new columns amid changes that need each other');
+	$flow->is($flow->events('gap'), '', 'so far without a gap');
+
 	$flow->pause->source->sql(<<~'SQL');
 		SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database();
 		INSERT INTO customers (email) VALUES ('late'); UPDATE orders SET customer = 43 WHERE customer = 5;
@@ -138,6 +150,10 @@ is($remote->sql('SELECT count(*) FROM plain'), 1000, 'retry_rejects brings rows 
 $source->sql(q{CREATE TABLE named (id int PRIMARY KEY, name text); INSERT INTO named VALUES (1, 'a'), (2, 'b')});
 $flow->add_table('named', key => ['name'])->sync->source->sql(q{INSERT INTO named VALUES (3, 'a')});
 is($flow->sync->remote->sql('SELECT array_agg(id ORDER BY id) FROM named'), '{1,2}', 'rows that share a chosen key are not merged');
+$source->sql('CREATE TABLE bare (id int PRIMARY KEY, n int); INSERT INTO bare VALUES (1, 1), (2, 2)');
+$remote->sql('CREATE TABLE bare (id int, n int); INSERT INTO bare VALUES (1, 1), (1, 1), (2, 0), (2, 3), (NULL, 4), (5, 5)');
+$flow->add_table('bare', on_existing_rows => 'replace');
+$flow->converges('rows that share a key, or lack one, are replaced', [ 'TABLE bare', 'TABLE bare' ]);
 $remote->sql(q{DELETE FROM plain WHERE id = 1; INSERT INTO plain VALUES (1001, 0)});
 $source->sql('UPDATE plain SET n = 5 WHERE id = 1; INSERT INTO plain VALUES (1001, 7)');
 $flow->converges('changes that meet rows which were changed there', [ 'TABLE plain EXCEPT VALUES (0, 16777217)', 'TABLE plain' ]);

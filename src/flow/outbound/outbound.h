@@ -74,5 +74,7 @@ extern void repl_outlet_seal_earlier(Route *route, OutletSync how);
 /* Ships that, and readies the target.  It must be durable before any row is sent. */
 extern void repl_outlet_prepare(Route *route, OutletSync how);
 extern void repl_outlet_complete(Route *route);
+/* Like repl_target_set_aside().  Records need none, as they stay anyway. */
+extern void repl_outlet_set_aside(Route *route);
 
 #endif /* REPL_OUTBOUND_H */

@@ -100,6 +100,7 @@ repl_outlet_prepare(Route *route, OutletSync how)
 		ship_all(sink, table);
 	if (state == OUTLET_LOADING && how == OUTLET_LOAD)
 		sink->methods->discard_load(sink, route->outlet);
+	route->outlet->sheds_rows = how == OUTLET_RECONCILE && !repl_table_retains_rows(route->table);
 	sink->methods->prepare(sink, route->outlet);
 	ship_all(sink, table);
 	if (how != OUTLET_STREAM)
@@ -135,4 +136,13 @@ repl_outlet_complete(Route *route)
 	repl_outlet_set_state(route->table->id, OUTLET_OPEN);
 	if (is_remote)
 		repl_outbox_put_layout(route->table->id, repl_layout_to_text(route->outlet));
+}
+
+void
+repl_outlet_set_aside(Route *route)
+{
+	Sink *sink = repl_flow_sink(route->flow);
+
+	if (sink->methods->set_aside != NULL)
+		sink->methods->set_aside(sink, route->outlet);
 }

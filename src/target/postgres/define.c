@@ -155,22 +155,12 @@ repl_remote_fit(PgSink *sink, const SinkTable *table, RemoteTable *remote, Posit
 	return repl_remote_inspect(sink, table);
 }
 
-static char *
-column_list(const List *names)
-{
-	List *quoted = NIL;
-
-	foreach_item (char, name, names)
-		quoted = lappend(quoted, repl_remote_quote(name));
-	return repl_text_join(quoted, ", ", false);
-}
-
 static bool
 has_index(const RemoteTable *remote, const char *method, const List *names)
 {
 	foreach_item (RemoteIndex, index, remote->indexes)
 		if (strcmp(index->method, method) == 0 &&
-			strcmp(column_list(index->columns), column_list(names)) == 0)
+			strcmp(repl_remote_quote_all(index->columns), repl_remote_quote_all(names)) == 0)
 			return true;
 	return false;
 }
@@ -185,7 +175,7 @@ build_index(PgSink *sink, RemoteTable *remote, const char *method, List *names)
 
 	ErrorData *error =
 		repl_remote_try(sink, psprintf("CREATE INDEX ON %s USING %s (%s)", remote->name,
-									   repl_remote_quote(method), column_list(names)));
+									   repl_remote_quote(method), repl_remote_quote_all(names)));
 	RemoteIndex *index = palloc(sizeof(RemoteIndex));
 
 	if (error != NULL && error->sqlerrcode != ERRCODE_UNDEFINED_OBJECT &&
@@ -204,15 +194,11 @@ build_key(PgSink *sink, RemoteTable *remote, List *names)
 	bool has_primary_key = false;
 
 	foreach_item (RemoteIndex, index, remote->indexes)
-	{
-		if (index->is_unique && repl_remote_same_names(index->columns, names))
-			return;
 		has_primary_key |= index->is_primary;
-	}
 	repl_remote_run(
 		sink,
 		psprintf("ALTER TABLE %s ADD %s (%s)", remote->name,
-				 has_primary_key ? "UNIQUE" : "PRIMARY KEY", column_list(names)),
+				 has_primary_key ? "UNIQUE" : "PRIMARY KEY", repl_remote_quote_all(names)),
 		"The key must be unique and never null. Change key or projection with alter_table.");
 	*key = (RemoteIndex){.method = "btree", .columns = names};
 	remote->indexes = lappend(remote->indexes, key);
@@ -223,7 +209,7 @@ repl_remote_complete(PgSink *sink, const SinkTable *table, RemoteTable *remote)
 {
 	const Layout *layout = table->layout;
 
-	if (layout->nkeys > 0)
+	if (layout->nkeys > 0 && !repl_remote_guards_key(remote, layout))
 		build_key(sink, remote, repl_remote_key_names(layout));
 	foreach_item (LayoutIndex, index, layout->indexes)
 	{

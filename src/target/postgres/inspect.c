@@ -252,3 +252,14 @@ repl_remote_same_names(const List *a, const List *b)
 			return false;
 	return list_length(a) == list_length(b);
 }
+
+bool
+repl_remote_guards_key(const RemoteTable *remote, const Layout *layout)
+{
+	List *key = repl_remote_key_names(layout);
+
+	foreach_item (RemoteIndex, index, remote->indexes)
+		if (key != NIL && index->is_unique && repl_remote_same_names(index->columns, key))
+			return true;
+	return false;
+}

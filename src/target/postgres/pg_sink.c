@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "commands/defrem.h"
 
 #include "source/postgres/pg_source.h"
 #include "target/postgres/pg_sink.h"
@@ -55,6 +56,22 @@ look(Sink *base, const SinkTable *table)
 			   : OCCUPANCY_EMPTY;
 }
 
+/* We find rows by their key, so a reconcile could not remove one of two that share it. */
+static void
+remove_doubles(PgSink *sink, const SinkTable *table, const RemoteTable *remote)
+{
+	const char *key = repl_remote_quote_all(repl_remote_key_names(table->layout));
+
+	if (table->layout->nkeys == 0 || repl_remote_guards_key(remote, table->layout))
+		return;
+	repl_remote_query(sink,
+					  psprintf("DELETE FROM %s WHERE (tableoid, ctid) IN (SELECT leaf, place"
+							   " FROM (SELECT tableoid, ctid, row_number() OVER (PARTITION BY %s)"
+							   "   FROM %s WHERE num_nulls(%s) = 0) t (leaf, place, copy)"
+							   " WHERE copy > 1)",
+							   remote->rows, key, remote->rows, key));
+}
+
 static void
 prepare(Sink *base, const SinkTable *table)
 {
@@ -70,7 +87,10 @@ prepare(Sink *base, const SinkTable *table)
 	Position *stored = repl_remote_position(sink, table, true);
 	Position position = stored != NULL ? *stored : (Position){.created = remote == NULL};
 
-	repl_remote_check_columns(sink, table, repl_remote_fit(sink, table, remote, &position));
+	remote = repl_remote_fit(sink, table, remote, &position);
+	repl_remote_check_columns(sink, table, remote);
+	if (table->sheds_rows)
+		remove_doubles(sink, table, remote);
 	repl_remote_commit(sink);
 }
 
@@ -93,9 +113,11 @@ discard_load(Sink *base, const SinkTable *table)
 	Position *position = repl_remote_position(sink, table, false);
 	RemoteTable *remote = repl_remote_inspect(sink, table);
 
-	if (position != NULL && remote != NULL)
+	if (remote != NULL)
 		repl_remote_query(
-			sink, psprintf("%s %s", position->created ? "TRUNCATE" : "DELETE FROM", remote->rows));
+			sink,
+			psprintf("%s %s", position != NULL && position->created ? "TRUNCATE" : "DELETE FROM",
+					 remote->rows));
 }
 
 static void
@@ -131,7 +153,7 @@ advance(PgSink *sink, const Parcel *parcel, Position *position, const char *sign
 		repl_remote_store_parcel(sink, table, parcel->number);
 	else
 	{
-		repl_remote_writers_yield(sink, table->id);
+		repl_remote_writer_yield(sink, table->id);
 		repl_remote_fit(sink, table, repl_remote_inspect(sink, table), position);
 	}
 }
@@ -191,6 +213,22 @@ is_bound(Sink *base, const SinkTable *table)
 }
 
 static void
+set_aside(Sink *base, const SinkTable *table)
+{
+	PgSink *sink = (PgSink *) base;
+	RemoteTable *remote = repl_remote_inspect(sink, table);
+	SinkTable aside = *table;
+
+	if (remote == NULL)
+		return;
+	aside.name = makeObjectName(table->name, NULL, "dropped");
+	for (int n = 2; repl_remote_inspect(sink, &aside) != NULL; n++)
+		aside.name = makeObjectName(table->name, NULL, psprintf("dropped%d", n));
+	repl_remote_query(sink, psprintf("CREATE TABLE %s AS SELECT * FROM %s",
+									 repl_ddl_qualify(aside.schema, aside.name), remote->rows));
+}
+
+static void
 forget(Sink *base)
 {
 	repl_remote_drop_positions((PgSink *) base);
@@ -212,6 +250,7 @@ static const SinkMethods methods = {
 	.scan = repl_remote_scan,
 	.confirm = confirm,
 	.is_bound = is_bound,
+	.set_aside = set_aside,
 	.forget = forget,
 };
 

@@ -71,6 +71,8 @@ extern void repl_remote_run_aside(PgSink *sink, const char *sql, const char *rem
 
 /* Always in quotes, since the other server may have more keywords. */
 extern char *repl_remote_quote(const char *name);
+/* The same for a List of char *, with commas. */
+extern char *repl_remote_quote_all(const List *names);
 /* "table s.t on server "x"", for messages. */
 extern char *repl_remote_label(const PgSink *sink, const SinkTable *table);
 
@@ -156,6 +158,8 @@ extern RemoteColumn *repl_remote_find_column(const RemoteTable *remote, const ch
 /* The names (char *) of a layout's key. */
 extern List *repl_remote_key_names(const Layout *layout);
 extern bool repl_remote_same_names(const List *a, const List *b);
+/* Has it a unique index on the key? */
+extern bool repl_remote_guards_key(const RemoteTable *remote, const Layout *layout);
 
 /*
  * check.c: the checks raise an error that tells what to do.

@@ -179,6 +179,16 @@ repl_remote_quote(const char *name)
 }
 
 char *
+repl_remote_quote_all(const List *names)
+{
+	List *quoted = NIL;
+
+	foreach_item (char, name, names)
+		quoted = lappend(quoted, repl_remote_quote(name));
+	return repl_text_join(quoted, ", ", false);
+}
+
+char *
 repl_remote_label(const PgSink *sink, const SinkTable *table)
 {
 	return psprintf("table %s on server \"%s\"",

@@ -131,6 +131,14 @@ staged(const RemoteWriter *writer, const Selection *selection, const char *kinds
 					join(conditions, " AND "), most);
 }
 
+/* In the order of the key, so that neighbours in the index and often in the table come together. */
+static char *
+sorted(const RemoteWriter *writer, const char *changes)
+{
+	return psprintf("(SELECT * FROM %s ORDER BY %s) s", changes,
+					each_column(writer, staged_key, ", "));
+}
+
 /* An insert that is not a key's first change may find its row. */
 char *
 repl_remote_netting_sql(const RemoteWriter *writer)
@@ -216,6 +224,17 @@ delete_by_image_sql(const RemoteWriter *writer, const char *removals)
 		each_column(writer, stored_image_part, ", "), probes_sql(writer, removals));
 }
 
+/* Such rows are from before the column was a key, and a reconcile removes them all at once. */
+static char *
+lacks_key(const RemoteWriter *writer, int column)
+{
+	const Passage *passage = &writer->passages[column];
+
+	return writer->table.layout->nkeys > 0 && passage->is_needed && passage->has_nulls
+			   ? psprintf("num_nulls(%s) > 0", passage->name)
+			   : NULL;
+}
+
 static char *
 delete_sql(const RemoteWriter *writer, const Selection *selection)
 {
@@ -223,8 +242,8 @@ delete_sql(const RemoteWriter *writer, const Selection *selection)
 
 	if (writer->table.layout->nkeys == 0)
 		return delete_by_image_sql(writer, removals);
-	return psprintf("DELETE FROM %s t USING %s WHERE %s", writer->remote->rows, removals,
-					each_column(writer, key_match, " AND "));
+	return psprintf("DELETE FROM %s t USING %s WHERE %s", writer->remote->rows,
+					sorted(writer, removals), each_column(writer, key_match, " AND "));
 }
 
 /* "own" are further columns (quoted), which "from" has as o0 and so on. */
@@ -304,8 +323,8 @@ add_updates(Script *script, const char *changes)
 	{
 		char *updated = add_step(
 			script, psprintf("UPDATE %s t SET %s FROM %s WHERE %s AND %s AND NOT (%s) RETURNING 1",
-							 writer->remote->rows, assignments, changes, script->after, match,
-							 lifted != NULL ? moving : "false"));
+							 writer->remote->rows, assignments, sorted(writer, changes),
+							 script->after, match, lifted != NULL ? moving : "false"));
 
 		wait_for(script, updated);
 		is_missing = psprintf("(SELECT count(*) FROM %s) < (SELECT count(*) FROM %s) AND %s",
@@ -330,6 +349,16 @@ add_additions(Script *script)
 		add_insert(script, staged(writer, script->selection, "I"), NIL, "true");
 }
 
+/* For want of statistics on the stage, the planner would then hash the whole table. */
+static bool
+have_key_indexes(List *writers)
+{
+	foreach_item (RemoteWriter, writer, writers)
+		if (!writer->has_key_index)
+			return false;
+	return true;
+}
+
 /* Unless its stage was netted, a table may lose a key and gain it again, which takes two
  * statements. */
 char *
@@ -340,8 +369,13 @@ repl_remote_apply_sql(List *writers, const Selection *selection)
 
 	foreach_item (RemoteWriter, writer, writers)
 	{
+		const char *keyless = each_column(writer, lacks_key, " OR ");
+
 		script.writer = writer;
 		script.after = "true";
+		if (keyless[0] != '\0')
+			statements = lappend(
+				statements, psprintf("DELETE FROM %s WHERE %s", writer->remote->rows, keyless));
 		if (writer->stage.deletes > 0 && writer->timing == APPLY_TOGETHER)
 			wait_for(&script,
 					 add_step(&script, psprintf("%s RETURNING 1", delete_sql(writer, selection))));
@@ -351,6 +385,9 @@ repl_remote_apply_sql(List *writers, const Selection *selection)
 	}
 	if (script.steps != NIL)
 		statements = lappend(statements, psprintf("WITH %s SELECT", join(script.steps, ", ")));
+	if (have_key_indexes(writers))
+		statements =
+			lappend(lcons("SET LOCAL enable_hashjoin = off", statements), "RESET enable_hashjoin");
 	return join(statements, "; ");
 }
 

@@ -237,6 +237,25 @@ repl_stage_all_rows(RemoteWriter *writer)
 }
 
 void
+repl_stage_inherit(RemoteWriter *writer, const RemoteWriter *former, const int *formers)
+{
+	List *values = list_make2("n", "op");
+
+	if (repl_stage_count(&former->stage) == 0)
+		return;
+	for (int i = 0; i < writer->table.layout->ncolumns; i++)
+	{
+		values = lappend(values, formers[i] < 0 ? "NULL" : psprintf("c%d", formers[i]));
+		writer->passages[i].has_nulls = formers[i] < 0 || former->passages[formers[i]].has_nulls;
+	}
+	writer->stage = former->stage;
+	create_stage(writer);
+	repl_remote_defer(writer->sink,
+					  psprintf("INSERT INTO %s SELECT %s FROM %s", writer->stage.name,
+							   repl_text_join(values, ", ", false), former->stage.name));
+}
+
+void
 repl_stage_clear(RemoteWriter *writer)
 {
 	Stage *stage = &writer->stage;

@@ -9,110 +9,10 @@
 
 #include "support/options.h"
 #include "target/postgres/writer.h"
-#include "target/table/ddl/ddl.h"
+#include "target/table/ddl/portable.h"
 
 /* A load that cannot go straight into its table is applied in pieces of this size. */
 #define STAGED_LOAD_BYTES (16 * 1024 * 1024)
-
-static SinkTable
-copy_table(const SinkTable *table)
-{
-	Layout *layout = palloc(sizeof(Layout));
-	SinkTable copy = *table;
-
-	*layout = *table->layout;
-	layout->indexes = NIL;
-	layout->columns = palloc(layout->ncolumns * sizeof(LayoutColumn));
-	layout->keys = palloc(layout->nkeys * sizeof(int));
-	for (int i = 0; i < layout->ncolumns; i++)
-	{
-		layout->columns[i] = table->layout->columns[i];
-		layout->columns[i].name = pstrdup(layout->columns[i].name);
-	}
-	for (int i = 0; i < layout->nkeys; i++)
-		layout->keys[i] = table->layout->keys[i];
-	copy.layout = layout;
-	copy.schema = pstrdup(table->schema);
-	copy.name = pstrdup(table->name);
-	copy.source = (TableName){pstrdup(table->source.schema), pstrdup(table->source.name)};
-	copy.description = repl_description_parse(table->description->document);
-	return copy;
-}
-
-static Timing
-choose_timing(const RemoteWriter *writer)
-{
-	List *key = repl_remote_key_names(writer->table.layout);
-
-	if (writer->remote->foreign_keys != NIL)
-		return APPLY_TOGETHER;
-	foreach_item (RemoteIndex, index, writer->remote->indexes)
-		if (index->excludes ||
-			(index->is_unique && (key == NIL || !repl_remote_same_names(index->columns, key))))
-			return APPLY_AT_COMMIT;
-	return APPLY_ANY_TIME;
-}
-
-/* Else two of the source's rows may have one key here, and must not be merged. */
-static bool
-has_key_of_source(const SinkTable *table)
-{
-	const SourceTable *source = table->description;
-	List *ids = NIL;
-
-	for (int i = 0; i < table->layout->nkeys; i++)
-		ids = lappend_int(ids, table->layout->columns[table->layout->keys[i]].source_id);
-	for (int i = 0; i < list_length(source->key); i++)
-		if (!list_member_int(ids, source->columns[list_nth_int(source->key, i)].id))
-			return false;
-	return source->key != NIL;
-}
-
-static bool
-takes_copy(const RemoteWriter *writer)
-{
-	for (int i = 0; i < writer->table.layout->ncolumns; i++)
-		if (!writer->passages[i].is_direct)
-			return false;
-	foreach_item (RemoteIndex, index, writer->remote->indexes)
-		if (index->is_deferrable && writer->sink->is_replica)
-			return false;
-	return writer->table.layout->ncolumns > 0;
-}
-
-static RemoteWriter *
-create_writer(PgSink *sink, const SinkTable *table, const char *signature, const char *document)
-{
-	MemoryContext context =
-		AllocSetContextCreate(sink->context, "replication remote table", ALLOCSET_SMALL_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	RemoteWriter *writer = palloc(sizeof(RemoteWriter));
-
-	*writer = (RemoteWriter){.context = context,
-							 .sink = sink,
-							 .table = copy_table(table),
-							 .signature = pstrdup(signature),
-							 .remote = repl_remote_parse(sink, table, document),
-							 .batch = repl_context_create(context, "replication remote batch")};
-	writer->passages = repl_passages_plan(sink, writer->table.layout, writer->remote);
-	writer->timing = choose_timing(writer);
-	writer->is_direct = takes_copy(writer);
-	writer->may_move_rows = !repl_remote_cascades(writer->remote);
-	writer->may_meet_keys = has_key_of_source(table);
-	MemoryContextSwitchTo(sink->context);
-	sink->writers = lappend(sink->writers, writer);
-	MemoryContextSwitchTo(caller);
-	return writer;
-}
-
-static RemoteWriter *
-find_writer(List *writers, int table)
-{
-	foreach_item (RemoteWriter, writer, writers)
-		if (writer->table.id == table)
-			return writer;
-	return NULL;
-}
 
 /* No other session sees them disabled.  Parts of a load wait for each other here. */
 static void
@@ -127,77 +27,6 @@ switch_triggers(RemoteWriter *writer, bool off)
 						  psprintf("ALTER TABLE ONLY %s %s TRIGGER %s", trigger->table,
 								   off ? "DISABLE" : "ENABLE", trigger->name));
 	writer->has_no_triggers = off;
-}
-
-static void
-drop_writer(RemoteWriter *writer)
-{
-	PgSink *sink = writer->sink;
-
-	if (writer->stage.name != NULL)
-		repl_remote_defer(sink, psprintf("DROP TABLE %s", writer->stage.name));
-	sink->writers = list_delete_ptr(sink->writers, writer);
-	MemoryContextDelete(writer->context);
-}
-
-static bool
-is_current(const RemoteWriter *writer, const SinkTable *table, const char *signature,
-		   const char *document)
-{
-	return strcmp(writer->signature, signature) == 0 &&
-		   strcmp(writer->table.schema, table->schema) == 0 &&
-		   strcmp(writer->table.name, table->name) == 0 &&
-		   strcmp(writer->remote->document, document) == 0;
-}
-
-static void
-check_table(PgSink *sink, const SinkTable *table, const RemoteTable *remote, bool created)
-{
-	if (created && repl_remote_missing_column(table->layout, remote) != NULL)
-		repl_remote_fail_gap(sink, table, "It has lost a column.");
-	repl_remote_check_table(sink, table, remote);
-	repl_remote_check_columns(sink, table, remote);
-}
-
-static RemoteWriter *
-plan_writer(PgSink *sink, const SinkTable *table, const Position *position, const char *signature)
-{
-	const char *document =
-		repl_pg_text(repl_remote_query(sink, repl_remote_document_sql(table)), 0, 0);
-	RemoteWriter *writer = find_writer(sink->writers, table->id);
-
-	if (writer != NULL && is_current(writer, table, signature, document))
-		return writer;
-	if (writer != NULL)
-		drop_writer(writer);
-	check_table(sink, table, repl_remote_parse(sink, table, document), position->created);
-	return create_writer(sink, table, signature, document);
-}
-
-/*
- * The lock keeps the table as we find it, until the commit.  Parts take none, since two that had it
- * would wait for each other to disable triggers.
- */
-void
-repl_remote_writer_open(PgSink *sink, const Parcel *parcel, const Position *position,
-						const char *signature)
-{
-	const SinkTable *table = parcel->table;
-
-	sink->writer = find_writer(sink->open_writers, table->id);
-	if (sink->writer != NULL)
-		return;
-	if (!parcel->is_part)
-		repl_remote_defer(sink, psprintf("LOCK ONLY %s IN ROW EXCLUSIVE MODE",
-										 repl_ddl_qualify(table->schema, table->name)));
-	sink->writer = plan_writer(sink, table, position, signature);
-	sink->writer->is_loading = parcel->is_part;
-	switch_triggers(sink->writer, true);
-
-	MemoryContext caller = MemoryContextSwitchTo(sink->context);
-
-	sink->open_writers = lappend(sink->open_writers, sink->writer);
-	MemoryContextSwitchTo(caller);
 }
 
 static void
@@ -280,27 +109,36 @@ memory_of(const RemoteWriter *writer)
 }
 
 static void
-net_record(RemoteWriter *writer, const Record *record)
+begin_batch(RemoteWriter *writer)
 {
-	const Layout *layout = writer->table.layout;
-	Row *row = unconstify(Row *, record->row);
-	Change change = repl_change_between(record->operation == OPERATION_INSERT ? NULL : row,
-										record->operation == OPERATION_DELETE ? NULL : row);
+	MemoryContext caller = MemoryContextSwitchTo(writer->batch);
 
+	if (writer->table.layout->nkeys > 0)
+		writer->net = repl_net_create(writer->table.layout);
+	else
+		writer->tally = repl_tally_create(writer->table.layout, false);
+	MemoryContextSwitchTo(caller);
+}
+
+static inline void
+net_change(RemoteWriter *writer, Change change)
+{
 	if (unlikely(writer->net == NULL && writer->tally == NULL))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(writer->batch);
-
-		if (layout->nkeys > 0)
-			writer->net = repl_net_create(layout);
-		else
-			writer->tally = repl_tally_create(layout, false);
-		MemoryContextSwitchTo(caller);
-	}
+		begin_batch(writer);
 	if (writer->net != NULL)
 		repl_net_add(writer->net, &change);
 	else
 		repl_tally_add(writer->tally, &change);
+}
+
+/* Only a table with a key has updates, and those keep it. */
+static void
+net_record(RemoteWriter *writer, const Record *record)
+{
+	Row *row = unconstify(Row *, record->row);
+
+	net_change(writer, repl_change_between(record->operation == OPERATION_INSERT ? NULL : row,
+										   record->operation == OPERATION_DELETE ? NULL : row));
 	if (unlikely(memory_of(writer) > repl_window_memory()))
 		free_memory(writer->sink);
 }
@@ -362,41 +200,141 @@ repl_remote_end_parcel(Sink *base)
 }
 
 static void
-close_writers(PgSink *sink, bool with_foreign_keys)
+close_writer(RemoteWriter *writer)
 {
-	List *closing = NIL;
-	List *together = NIL;
-
-	foreach_item (RemoteWriter, writer, sink->open_writers)
-		if (with_foreign_keys || writer->timing != APPLY_TOGETHER)
-			closing = lappend(closing, writer);
-	foreach_item (RemoteWriter, writer, closing)
-	{
-		stage_changes(writer);
-		if (writer->timing == APPLY_TOGETHER)
-			together = lappend(together, writer);
-		else
-			repl_remote_apply(sink, list_make1(writer));
-	}
-	repl_remote_apply(sink, together);
-	foreach_item (RemoteWriter, writer, closing)
-	{
-		switch_triggers(writer, false);
-		sink->open_writers = list_delete_ptr(sink->open_writers, writer);
-	}
+	switch_triggers(writer, false);
+	writer->sink->open_writers = list_delete_ptr(writer->sink->open_writers, writer);
 }
 
-/* The others too, since a label that they use may be about to get another name. */
 void
-repl_remote_writers_yield(PgSink *sink, int table)
+repl_remote_writer_yield(PgSink *sink, int table)
 {
-	const RemoteWriter *writer = find_writer(sink->open_writers, table);
+	RemoteWriter *writer = repl_remote_writer_find(sink->open_writers, table);
 
-	close_writers(sink, writer != NULL && writer->timing == APPLY_TOGETHER);
+	if (writer == NULL || writer->timing == APPLY_TOGETHER)
+		return;
+	apply_changes(writer);
+	close_writer(writer);
 }
 
 void
 repl_remote_writers_finish(PgSink *sink)
 {
-	close_writers(sink, true);
+	List *together = NIL;
+
+	foreach_item (RemoteWriter, writer, sink->open_writers)
+	{
+		if (writer->timing != APPLY_TOGETHER)
+			apply_changes(writer);
+		else
+		{
+			stage_changes(writer);
+			together = lappend(together, writer);
+		}
+	}
+	repl_remote_apply(sink, together);
+	while (sink->open_writers != NIL)
+		close_writer(linitial(sink->open_writers));
+}
+
+typedef struct Succession
+{
+	RemoteWriter *writer;
+	const int *formers;
+} Succession;
+
+static void
+inherit_image(void *arg, const Change *change)
+{
+	const Succession *succession = arg;
+	const Layout *layout = succession->writer->table.layout;
+	const Row *former = change->new_row != NULL ? change->new_row : change->old_row;
+	Row *row = repl_row_create(layout);
+
+	for (int i = 0; i < layout->ncolumns; i++)
+		if (succession->formers[i] >= 0)
+		{
+			row->values[i] = former->values[succession->formers[i]];
+			row->nulls[i] = former->nulls[succession->formers[i]];
+		}
+	net_change(succession->writer, change->new_row != NULL ? repl_change_between(NULL, row)
+														   : repl_change_between(row, NULL));
+	if (memory_of(succession->writer) > repl_window_memory())
+		repl_tally_spill(succession->writer->tally);
+}
+
+/* Any other change of layout comes with a reconcile, which leaves no changes to inherit. */
+static void
+require_succession(const RemoteWriter *writer, const RemoteWriter *former, const int *formers)
+{
+	const Layout *layout = writer->table.layout;
+	bool fits = layout->nkeys == former->table.layout->nkeys;
+
+	for (int i = 0; i < layout->ncolumns; i++)
+		fits &= formers[i] < 0
+					? !repl_layout_is_key(layout, i)
+					: former->passages[formers[i]].column->type == layout->columns[i].type &&
+						  former->passages[formers[i]].is_needed == writer->passages[i].is_needed;
+	if (!fits && (repl_stage_count(&former->stage) > 0 || former->tally != NULL))
+		repl_remote_fail_gap(writer->sink, &writer->table,
+							 "Its key or a column's type has changed.");
+}
+
+/* Changes that wait for those of other tables move on to the table's new layout. */
+static void
+inherit_changes(RemoteWriter *writer, RemoteWriter *former)
+{
+	int *formers = repl_ddl_match_columns(former->table.layout, writer->table.layout);
+
+	if (former->tally == NULL)
+		stage_changes(former);
+	require_succession(writer, former, formers);
+	repl_stage_inherit(writer, former, formers);
+	if (former->tally != NULL)
+		repl_tally_drain(
+			former->tally,
+			&(TallyOutput){.emit = inherit_image, .arg = &(Succession){writer, formers}},
+			repl_window_memory_kb);
+	close_writer(former);
+}
+
+/*
+ * The lock keeps the table as we find it, until the commit.  Parts take none, since two that had it
+ * would wait for each other to disable triggers.
+ */
+static RemoteWriter *
+open_writer(PgSink *sink, const Parcel *parcel, const Position *position, const char *signature)
+{
+	const SinkTable *table = parcel->table;
+	RemoteWriter *former = repl_remote_writer_find(sink->writers, table->id);
+
+	if (former != NULL)
+		switch_triggers(former, false);
+	if (!parcel->is_part)
+		repl_remote_defer(sink, psprintf("LOCK ONLY %s IN ROW EXCLUSIVE MODE",
+										 repl_ddl_qualify(table->schema, table->name)));
+
+	RemoteWriter *writer = repl_remote_writer_plan(sink, table, position, signature);
+
+	if (list_member_ptr(sink->open_writers, former))
+		inherit_changes(writer, former);
+	if (former != NULL && former != writer)
+		repl_remote_writer_drop(former);
+	writer->is_loading = parcel->is_part;
+	switch_triggers(writer, true);
+
+	MemoryContext caller = MemoryContextSwitchTo(sink->context);
+
+	sink->open_writers = lappend(sink->open_writers, writer);
+	MemoryContextSwitchTo(caller);
+	return writer;
+}
+
+void
+repl_remote_writer_open(PgSink *sink, const Parcel *parcel, const Position *position,
+						const char *signature)
+{
+	sink->writer = repl_remote_writer_find(sink->open_writers, parcel->table->id);
+	if (sink->writer == NULL || strcmp(sink->writer->signature, signature) != 0)
+		sink->writer = open_writer(sink, parcel, position, signature);
 }

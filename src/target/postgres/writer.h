@@ -41,7 +41,8 @@ typedef struct RemoteWriter
 	const RemoteTable *remote;
 	Passage *passages;
 	Timing timing;
-	bool is_direct;		  /* in all its columns */
+	bool is_direct; /* in all its columns */
+	bool has_key_index;
 	bool may_move_rows;	  /* by a delete and an insert, which no foreign key acts on */
 	bool may_meet_keys;	  /* an insert may replace the row with its key */
 	bool has_no_triggers; /* for now: we have disabled them in this transaction */
@@ -59,6 +60,16 @@ repl_stage_count(const Stage *stage)
 	return stage->inserts + stage->updates + stage->deletes;
 }
 
+/* plan.c */
+
+/* NULL if the list has none for the table of that id. */
+extern RemoteWriter *repl_remote_writer_find(List *writers, int table);
+/* One that fits the table as it is on the other side now.  It stays the sink's until it is dropped.
+ */
+extern RemoteWriter *repl_remote_writer_plan(PgSink *sink, const SinkTable *table,
+											 const Position *position, const char *signature);
+extern void repl_remote_writer_drop(RemoteWriter *writer);
+
 /* writer.c */
 
 /* Makes it the sink's writer of the parcel at hand, and gives it a part in the shipment. */
@@ -66,8 +77,8 @@ extern void repl_remote_writer_open(PgSink *sink, const Parcel *parcel, const Po
 									const char *signature);
 extern void repl_remote_put(Sink *base, const Record *record);
 extern void repl_remote_end_parcel(Sink *base);
-/* Applies what must not wait until a table has been altered. */
-extern void repl_remote_writers_yield(PgSink *sink, int table);
+/* Before the table is altered: applies its changes, unless they must wait for other tables. */
+extern void repl_remote_writer_yield(PgSink *sink, int table);
 /* Applies all that is left, and readies the tables for the commit. */
 extern void repl_remote_writers_finish(PgSink *sink);
 
@@ -80,6 +91,9 @@ extern void repl_stream_stage(RemoteWriter *writer, Operation operation, const R
 extern void repl_stream_end(PgSink *sink);
 /* Stages a delete for each row that the table has. */
 extern void repl_stage_all_rows(RemoteWriter *writer);
+/* Takes over another stage's changes.  "formers" is as repl_ddl_match_columns() gives it. */
+extern void repl_stage_inherit(RemoteWriter *writer, const RemoteWriter *former,
+							   const int *formers);
 extern void repl_stage_clear(RemoteWriter *writer);
 
 /* statements.c */
