@@ -207,6 +207,21 @@ subtest 'a stream' => sub {
 	$sales->drop;
 };
 
+subtest 'a schedule, another cluster, and an outbound target' => sub {
+	my ($one, $other) = map { Replication::Test::Kafka->new->produce('moved', 0, numbered($_, -$_)) } 1, 2;
+	my $moved = $one->inbound_flow('moved', $database, schedule => '1 day')->add_table('moved', key => ['message']);
+	holds($moved->start, 'SELECT count(*) FROM moved', 2, 'a scheduled run reads all');
+	$database->sql("ALTER SERVER moved OPTIONS (SET brokers '@{[ $other->brokers ]}')");
+	$moved->fails_with(qr/is not the source/, 'another cluster is noticed');
+	holds($moved->call('resume_flow', adopt => 'true'), 'SELECT count(*) FROM moved', 4, 'and read from its beginning');
+	$moved->drop;
+
+	my $relay = $one->inbound_flow('relay', $database, target => 'moved');
+	$relay->add_table('moved', projection => q{message -> 'n' AS n}, target_table => 'relayed')->start->sync;
+	is(join(' ', map { $_->{value} =~ /"n":"(.*?)"/ } $other->messages('relayed')), '1 -1', 'events can be sent on');
+	$relay->drop;
+};
+
 subtest 'the manual' => sub {
 	my $shop = $server->new_database('shop');
 	$shop->sql('CREATE EXTENSION replication CASCADE');

@@ -17,7 +17,7 @@ typedef struct Place
 } Place;
 
 /* "which" is RD_KAFKA_OFFSET_BEGINNING or RD_KAFKA_OFFSET_END.  The topic must exist. */
-extern Place *repl_kafka_place_now(KafkaClient *client, const char *topic, int64 which);
+extern Place *repl_kafka_place_now(KafkaClient *client, const char *name, int64 which);
 /* Partitions that it did not know are read from their first offset. */
 extern void repl_kafka_place_widen(Place *place, int partitions);
 extern bool repl_kafka_place_reaches(const Place *place, const Place *mark);

@@ -207,40 +207,42 @@ take_bad_offset(Reader *reader)
 	return true;
 }
 
-static void
-fail_to_read(Reader *reader, const rd_kafka_message_t *message)
+/* Returns whether it has become a change. */
+static bool
+take_from_partition(Reader *reader, const rd_kafka_message_t *message)
 {
-	repl_kafka_fail(reader->client,
-					reader->track == NULL
-						? "read messages"
-						: psprintf("read topic \"%s\"", reader->track->place->topic),
-					message->err, rd_kafka_message_errstr(message));
+	const Track *track = reader->track;
+	int64 *next = &track->place->offsets[reader->partition];
+
+	if (message->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET)
+		return take_bad_offset(reader);
+	if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
+	{
+		*next = Max(*next, message->offset);
+		return false;
+	}
+	if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR)
+		repl_kafka_fail(reader->client, psprintf("read topic \"%s\"", track->place->topic),
+						message->err, rd_kafka_message_errstr(message));
+	if (message->offset < *next)
+		return false;
+	*next = Min(message->offset, PG_INT64_MAX - 1) + 1;
+	if (message->payload == NULL && track->feed->wants_fields)
+		return false;
+	take_message(reader, message);
+	return true;
 }
 
-/* Returns whether it has become a change. */
 static bool
 take(Reader *reader, const rd_kafka_message_t *message)
 {
-	Track *track = reader->track = track_of(reader, message);
+	const Track *track = reader->track = track_of(reader, message);
 
 	reader->partition = message->partition;
-	if (track == NULL || message->partition < 0 || message->partition >= track->place->partitions)
-		fail_to_read(reader, message);
-	else if (message->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET)
-		return take_bad_offset(reader);
-	else if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
-		track->place->offsets[message->partition] =
-			Max(track->place->offsets[message->partition], message->offset);
-	else if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR)
-		fail_to_read(reader, message);
-	else if (message->offset >= track->place->offsets[message->partition])
-	{
-		track->place->offsets[message->partition] = Min(message->offset, PG_INT64_MAX - 1) + 1;
-		if (message->payload == NULL && track->feed->wants_fields)
-			return false;
-		take_message(reader, message);
-		return true;
-	}
+	if (track != NULL && message->partition >= 0 && message->partition < track->place->partitions)
+		return take_from_partition(reader, message);
+	repl_kafka_fail(reader->client, "read messages", message->err,
+					rd_kafka_message_errstr(message));
 	return false;
 }
 

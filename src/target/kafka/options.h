@@ -42,6 +42,6 @@ typedef struct KafkaServer
 /* "mapping" has the DefElems of the user mapping. */
 extern KafkaServer *repl_kafka_server(const ForeignServer *foreign, List *mapping);
 
-extern PGDLLEXPORT void repl_kafka_validate(List *options, Oid catalog);
+extern PGDLLEXPORT void repl_kafka_validate(List *given, Oid catalog);
 
 #endif /* REPL_KAFKA_OPTIONS_H */

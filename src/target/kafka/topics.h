@@ -13,7 +13,7 @@ typedef struct KafkaTopic
 	const char *name;
 	rd_kafka_topic_t *handle;
 	int partitions; /* as of the last look; 0 before it, and if there is no such topic */
-	int32 leader; /* of one of them, or -1 */
+	int32 leader;	/* of one of them, or -1 */
 
 	/* What the brokers' defaults would be, if they do not let us read these. */
 	bool has_limits;
