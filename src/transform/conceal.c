@@ -17,6 +17,7 @@
 #include "transform/pipeline.h"
 
 #define WITHHELD "..."
+#define BAD_SYNTAX "invalid input syntax for type "
 
 /* A cast to a string type with a length cuts the value, as left() does. */
 static bool
@@ -119,6 +120,12 @@ bare_message(const ErrorData *error)
 
 	if (error->message_id == NULL || strcmp(error->message_id, "%s") == 0)
 		return psprintf("error %s", unpack_sql_state(error->sqlerrcode));
+
+	/* The commonest of them fills in the name of a type, and the value after a colon. */
+	if (strncmp(error->message, BAD_SYNTAX, strlen(BAD_SYNTAX)) == 0 &&
+		(strcmp(error->message_id, BAD_SYNTAX "%s") == 0 ||
+		 strcmp(error->message_id, BAD_SYNTAX "%s: \"%s\"") == 0))
+		return pnstrdup(error->message, strcspn(error->message, ":"));
 	initStringInfo(&text);
 	for (const char *at = error->message_id; *at != '\0'; at++)
 	{

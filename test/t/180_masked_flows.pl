@@ -65,7 +65,7 @@ sub masking ($capture)
 	$flow->is($flow->target->sql(<<~'SQL'), 3, 'under the pseudonyms of their keys');
 		SELECT count(*) FROM replication.rejects JOIN visits ON key = '(login)=(pseudonym ' || login || ')'
 		SQL
-	$flow->like(shown($flow), qr/invalid input syntax for type \.\.\./, 'with the kind of fault');
+	$flow->like(shown($flow), qr/invalid input syntax for type integer/, 'with the kind of fault');
 	unlike(shown($flow), qr/$HIDDEN/, 'and no value');
 
 	$flow->call('pause_table', source_table => 'public.people')->sync;
