@@ -9,9 +9,9 @@ use POSIX qw(ceil);
 my $RULE = 'similarity(a.name, b.name) > 0.6 AND levenshtein(a.street, b.street) <= 2';
 
 # Made-up firms, about 25 to a postcode.  Each fifth row is the one before it with a letter dropped.
-sub firms ($rows)
+sub firms ($name, $rows)
 {
-	return { rows => $rows, setup => 'SELECT', target => <<~"SQL" };
+	return $name => { name => $name, rows => $rows, setup => 'SELECT', target => <<~"SQL" };
 		CREATE EXTENSION IF NOT EXISTS replication CASCADE;
 		CREATE EXTENSION pg_trgm;
 		CREATE EXTENSION fuzzystrmatch;
@@ -26,7 +26,7 @@ sub firms ($rows)
 
 sub works ($class, $scale)
 {
-	return (matching => firms(ceil(100_000 * $scale)), large_matching => firms(ceil(1_000_000 * $scale)));
+	return (firms(matching => ceil(100_000 * $scale)), firms(large_matching => ceil(1_000_000 * $scale)));
 }
 
 # $query counts the rows that repeat another.
