@@ -167,9 +167,12 @@ sub test_effort ()
 		OR age(xmin) < age((SELECT xmin FROM orders WHERE id = 77))}), 3, 'and writes only the groups that it changes');
 	follows($database, 'a long value fits our index', q{UPDATE orders SET note = (SELECT string_agg(md5(n::text), '')
 		FROM generate_series(1, 400) n) WHERE id = 1});
+	follows($database, 'a change to a hundredth of two tables is followed',
+		q{BEGIN; UPDATE customers SET region = 'r2' WHERE id <= 20; DELETE FROM orders WHERE id > 19800; COMMIT});
 	is(recomputes($database), 0, 'nothing was recomputed so far');
 	follows($database, 'a change to all rows is followed', q{UPDATE orders SET amount = 1, note = note || 'x'});
-	is(recomputes($database), 2, 'by recomputing');
+	is($database->sql(q{SELECT recomputes FROM replication.derived_tables WHERE name = 'pairs'}),
+		2, 'by recomputing, where it changes both sides of a join');
 	return;
 }
 

@@ -8,124 +8,20 @@
 #include "catalog/catalog.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteHandler.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
-#include "derive/tables/tree.h"
-#include "transform/pipeline.h"
-
-/* One level of the query. */
-typedef struct Level
-{
-	Tree *tree;
-	Query *query;
-	struct Level *outer;
-	Operator **sources; /* per entry of the range table */
-	Operator *group;	/* once the level is grouped */
-	List *aggregates;	/* of Aggref, which the group has a column for after its keys */
-} Level;
+#include "derive/tables/level.h"
 
 static Operator *build_query(Tree *tree, Query *query, Level *outer);
 static Operator *build_from(Level *level, Node *from, List **conditions);
-
-/*
- * Expressions
- */
-
-static Var *
-table_column(Level *level, Operator *table, AttrNumber attribute, const Node *like)
-{
-	InputTable *input = list_nth(level->tree->inputs, table->input);
-
-	for (int i = 0; i < list_length(table->attributes); i++)
-		if (list_nth_int(table->attributes, i) == attribute)
-			return repl_tree_column(level->tree, list_nth_int(table->columns, i));
-	if (attribute != InvalidAttrNumber)
-		input->attributes = list_append_unique_int(input->attributes, attribute);
-	table->attributes = lappend_int(table->attributes, attribute);
-	return repl_tree_add_column(level->tree, table, like);
-}
-
-/* The argument of count(t.*), which asks only whether there is a row. */
-static Var *
-row_marker(Level *level, const Aggref *aggregate)
-{
-	if (aggregate->aggfnoid != F_COUNT_ANY || aggregate->aggdistinct != NIL)
-		return NULL;
-
-	Var *row = (Var *) linitial_node(TargetEntry, aggregate->args)->expr;
-	Operator *source = IsA(row, Var) && row->varattno == InvalidAttrNumber && row->varlevelsup == 0
-						   ? level->sources[row->varno]
-						   : NULL;
-
-	if (source == NULL || source->kind != OPERATOR_TABLE)
-		return NULL;
-	return table_column(level, source, InvalidAttrNumber, makeBoolConst(true, false));
-}
-
-static Node *map_columns(Node *node, Level *level);
-
-static Node *
-map_column(Level *level, const Var *column)
-{
-	if (column->varlevelsup > 0)
-		repl_tree_refuse("has a LATERAL reference");
-	if (column->varattno <= 0)
-		repl_tree_refuse("reads a whole row or a system column");
-
-	RangeTblEntry *entry = rt_fetch(column->varno, level->query->rtable);
-	Operator *source = level->sources[column->varno];
-
-	if (source == NULL)
-		return map_columns(list_nth(repl_entry_expressions(entry), column->varattno - 1), level);
-	if (source->kind == OPERATOR_TABLE)
-		return (Node *) table_column(level, source, column->varattno, (const Node *) column);
-	return (Node *) repl_tree_column(level->tree,
-									 list_nth_int(source->columns, column->varattno - 1));
-}
-
-static Node *
-map_columns(Node *node, Level *level)
-{
-	if (node == NULL)
-		return NULL;
-	if (IsA(node, Var))
-		return map_column(level, (Var *) node);
-
-	Var *marker = IsA(node, Aggref) ? row_marker(level, (Aggref *) node) : NULL;
-
-	if (marker == NULL)
-		return expression_tree_mutator(node, map_columns, level);
-
-	Aggref *count = copyObject((Aggref *) node);
-
-	count->args = list_make1(makeTargetEntry((Expr *) marker, 1, NULL, false));
-	count->aggargtypes = list_make1_oid(BOOLOID);
-	count->aggorder = NIL;
-	count->aggfilter = (Expr *) map_columns((Node *) count->aggfilter, level);
-	return (Node *) count;
-}
-
-/* The same expression over the tree's columns. */
-static Node *
-adopt(Level *level, void *expression)
-{
-	Formula formula = {.expression = expression};
-
-	repl_formula_inspect(&formula, NULL);
-	if (!formula.comparable)
-		repl_tree_refuse("calls a function whose result can change while its arguments do not");
-	return map_columns(expression, level);
-}
 
 static Operator *
 add_select(Tree *tree, Operator *child, List *expressions, List *conditions)
@@ -143,7 +39,7 @@ static Operator *
 add_constants(Level *level, List *expressions)
 {
 	return add_select(level->tree, repl_tree_add_operator(level->tree, OPERATOR_ONE_ROW, NIL),
-					  (List *) adopt(level, expressions), NIL);
+					  (List *) repl_level_adopt(level, expressions), NIL);
 }
 
 static List *
@@ -341,7 +237,7 @@ build_outer_join(Level *level, const JoinExpr *join)
 	Operator *right = build_from(level, join->rarg, &none);
 	Operator *op = repl_tree_add_operator(level->tree, OPERATOR_JOIN, list_make2(left, right));
 
-	op->condition = adopt(level, join->quals);
+	op->condition = repl_level_adopt(level, join->quals);
 	op->keeps[0] = join->jointype != JOIN_RIGHT;
 	op->keeps[1] = join->jointype != JOIN_LEFT;
 	return op;
@@ -382,7 +278,7 @@ gather(Level *level, Node *from, List **conditions)
 
 	foreach_item (Node, part, parts)
 		operands = list_concat(operands, gather(level, part, conditions));
-	*conditions = list_concat(*conditions, conjuncts(adopt(level, condition)));
+	*conditions = list_concat(*conditions, conjuncts(repl_level_adopt(level, condition)));
 	return operands;
 }
 
@@ -406,7 +302,7 @@ result_expressions(Level *level)
 
 	foreach_item (TargetEntry, target, level->query->targetList)
 		if (!target->resjunk)
-			expressions = lappend(expressions, adopt(level, target->expr));
+			expressions = lappend(expressions, repl_level_adopt(level, target->expr));
 	return expressions;
 }
 
@@ -438,55 +334,25 @@ build_set(Level *level, Node *node)
 	return set->all ? op : add_distinct(level->tree, op);
 }
 
-/* A column that is selected because the primary key is grouped by is as good as one more key. */
-static bool
-add_dependent_keys(Node *node, List **keys)
-{
-	if (node == NULL || IsA(node, Aggref) || list_member(*keys, node))
-		return false;
-	if (IsA(node, Var))
-		*keys = lappend(*keys, node);
-	return expression_tree_walker(node, add_dependent_keys, keys);
-}
-
-static Node *
-map_to_group(Node *node, Level *level)
-{
-	if (node == NULL)
-		return NULL;
-
-	const List *known = IsA(node, Aggref) ? level->aggregates : level->group->expressions;
-	int first = IsA(node, Aggref) ? list_length(level->group->expressions) : 0;
-
-	foreach_item (Node, other, known)
-		if (equal(node, other))
-			return (Node *) repl_tree_column(
-				level->tree, list_nth_int(level->group->columns, first + other_index));
-	if (!IsA(node, Aggref))
-		return expression_tree_mutator(node, map_to_group, level);
-	level->aggregates = lappend(level->aggregates, node);
-	return (Node *) repl_group_add_aggregate(level->tree, level->group, (Aggref *) node);
-}
-
 static Operator *
 build_grouped(Level *level, Operator *from, List *conditions)
 {
 	Query *query = level->query;
 	List *results = result_expressions(level);
-	List *having = conjuncts(adopt(level, query->havingQual));
+	List *having = conjuncts(repl_level_adopt(level, query->havingQual));
 	List *keys = NIL;
 
 	foreach_item (SortGroupClause, clause, query->groupClause)
 		keys = list_append_unique(
-			keys, adopt(level, get_sortgroupclause_expr(clause, query->targetList)));
+			keys, repl_level_adopt(level, get_sortgroupclause_expr(clause, query->targetList)));
 	if (expression_returns_set((Node *) keys))
 		repl_tree_refuse("groups by a function that returns a set");
-	add_dependent_keys((Node *) list_make2(results, having), &keys);
+	keys = repl_level_complete_keys(keys, list_concat_copy(results, having));
 
 	level->group =
 		repl_group_create(level->tree, from, (Node *) make_ands_explicit(conditions), keys);
-	results = (List *) map_to_group((Node *) results, level);
-	having = (List *) map_to_group((Node *) having, level);
+	results = repl_level_over_group(level, results);
+	having = repl_level_over_group(level, having);
 	return add_select(level->tree, level->group, results, having);
 }
 

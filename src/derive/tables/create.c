@@ -249,6 +249,7 @@ equip(const Store *store, int id, int number)
 	repl_sql_run("ALTER TABLE %s REPLICA IDENTITY FULL", store->name);
 	repl_store_create_index(store, psprintf(DERIVED_PREFIX "%d_rows%d", id, number));
 	repl_guard_install(id, store->relation);
+	repl_sql_run("ANALYZE %s", store->name);
 	repl_role_leave(scope);
 }
 

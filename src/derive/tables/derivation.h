@@ -6,7 +6,7 @@
  *	  readers, settle		decide when those are applied, under which lock and as whom
  *	  delta, groups			compute what they change, as SQL over tree.h
  *	  pass, apply			run that SQL, and write the result
- *	  create, ddl			make derived tables, and keep them whole
+ *	  create, ddl, objects	make derived tables, and keep them whole
  *
  * Changes wait until their transaction commits, or reads the derived table.  It then locks the
  * table until it ends, and applies them with a snapshot that is newer than the lock.  So each
@@ -183,6 +183,18 @@ extern Oid repl_store_being_written;
 /* ddl.c */
 
 extern void repl_derived_ddl_init(void);
+
+/* objects.c.  An "action" completes "cannot ...", in the last two before the table's name. */
+
+extern void repl_derived_objects_init(void);
+extern void repl_refuse_if_read(Oid relation, AttrNumber column, bool only_incremental,
+								const char *action);
+extern void repl_refuse_if_followed(Oid relation, const char *action);
+extern void repl_refuse_if_derived(Oid relation, const char *action);
+/* Has the derived tables with these ids (int) recomputed. */
+extern void repl_upset_all(const List *ids);
+/* Removes from the catalog those that have just been dropped, and their indexes from the inputs. */
+extern void repl_derived_forget_dropped(void);
 /* Makes views, states, indexes and triggers part of their derived table, as no restore does. */
 extern void repl_derived_tie_parts(void);
 

@@ -108,6 +108,8 @@ ensure_index(Indexer *indexer, Oid relation, const char *method, const List *att
 		get_rel_namespace(relation) == repl_own_schema() ? BOOTSTRAP_SUPERUSERID : GetUserId());
 
 	repl_sql_run("CREATE INDEX %s %s", name, definition);
+	repl_sql_run("ANALYZE %s (%s)", repl_relation_name(relation),
+				 repl_text_join(names, ", ", true));
 	repl_role_leave(scope);
 	indexer->relied_on = lappend(indexer->relied_on, name);
 }

@@ -20,9 +20,13 @@
 #define FEW_ROWS 32
 #define PLAN_LIFE_MS 5000
 #define MAX_KEPT_PLANS 256
-/* In the planner's units: work that is not worth weighing, and comparing one row of a result. */
-#define SMALL_COST 1000.0
-#define RESULT_ROW_COST 0.05
+
+/* In the planner's units: work that is not worth weighing, and the work for one row. */
+#define SMALL_COST 500.0
+#define CHANGED_ROW_COST 0.015
+#define COMPARED_ROW_COST 0.2
+/* The planner prices each lookup as a read from disk, but changes meet pages that are in use. */
+#define LOOKUP_DISCOUNT 0.25
 
 typedef struct KeptPlan
 {
@@ -167,35 +171,48 @@ repl_tree_describe(Tree *tree, const char *sql)
 	return descriptor;
 }
 
-/* Each row of the result is compared with "rivals" others. */
 static double
-cost_of(SPIPlanPtr plan, int rivals)
+cost_of(SPIPlanPtr plan, double discount, double result_row_cost)
 {
+	bool is_kept = ((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->is_saved;
 	CachedPlan *cached = SPI_plan_get_cached_plan(plan);
 	const Plan *top = linitial_node(PlannedStmt, cached->stmt_list)->planTree;
-	double cost = top->total_cost + top->plan_rows * (1 + rivals) * RESULT_ROW_COST;
+	double cost = top->total_cost * discount + top->plan_rows * result_row_cost;
 
-	ReleaseCachedPlan(cached,
-					  ((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->is_saved
-						  ? CurrentResourceOwner
-						  : NULL);
+	ReleaseCachedPlan(cached, is_kept ? CurrentResourceOwner : NULL);
+	return cost;
+}
+
+/* Each row is compared with the one that is stored. */
+static double
+cost_of_recomputing(Pass *pass)
+{
+	double cost =
+		cost_of(plan_for(pass, repl_result_sql(pass->derivation)), 1, 2 * COMPARED_ROW_COST);
+
+	foreach_item (Operator, group, pass->tree->groups)
+		cost += cost_of(plan_for(pass, repl_group_state_sql(pass->tree, group)), 1,
+						2 * COMPARED_ROW_COST);
 	return cost;
 }
 
 static double
-cost_of_recomputing(Pass *pass)
+cost_of_changes(const Pass *pass)
 {
-	double cost = cost_of(plan_for(pass, repl_result_sql(pass->derivation)), 1);
+	double cost = 0;
 
-	foreach_item (Operator, group, pass->tree->groups)
-		cost += cost_of(plan_for(pass, repl_group_state_sql(pass->tree, group)), 1);
+	for (int i = 0; i < list_length(pass->tree->inputs); i++)
+		if (pass->changes[i] != NULL)
+			cost += (double) repl_rows_count(pass->changes[i]) * CHANGED_ROW_COST;
 	return cost;
 }
 
 static bool
 can_afford(Pass *pass, SPIPlanPtr plan)
 {
-	pass->spent += cost_of(plan, 0);
+	if (pass->spent == 0)
+		pass->spent = cost_of_changes(pass);
+	pass->spent += cost_of(plan, LOOKUP_DISCOUNT, COMPARED_ROW_COST);
 	if (pass->spent < SMALL_COST)
 		return true;
 	if (pass->budget == 0)

@@ -109,6 +109,7 @@ repl_derived_init(void)
 	repl_settle_init();
 	repl_capture_init();
 	repl_readers_init();
+	repl_derived_objects_init();
 	repl_derived_ddl_init();
 	repl_chore_register("derived tables", refresh_first_due);
 }
