@@ -137,14 +137,14 @@ CREATE FUNCTION replication.drop_pattern(name text, keep_table boolean DEFAULT f
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'repl_drop_pattern';
 COMMENT ON FUNCTION replication.drop_pattern IS 'Removes a pattern and, unless it is kept, its table.';
 
--- The rate is an average in which an event's weight falls by e each minute.
+-- The rate is an average in which an event's weight falls by e every ten seconds.
 CREATE VIEW replication.stream_totals AS
 SELECT i.id, i.stream_id, i.events + a.events AS events, i.late_events + a.late_events AS late_events,
        GREATEST(i.max_delay, a.max_delay) AS max_delay, i.silences + a.silences AS silences,
        GREATEST(i.last_arrival, a.last_arrival) AS last_arrival, GREATEST(i.clock, a.clock) AS clock,
        CASE WHEN a.clock > i.clock THEN a.clock_set ELSE i.clock_set END AS clock_set,
        pg_catalog.round(i.rate * pg_catalog.exp(LEAST(GREATEST(
-           pg_catalog.date_part('epoch', i.rate_time - pg_catalog.clock_timestamp()) / 60, -50), 0))::numeric
+           pg_catalog.date_part('epoch', i.rate_time - pg_catalog.clock_timestamp()) / 10, -50), 0))::numeric
            + a.rate::numeric, 9) AS rate
 FROM replication.stream_items i,
 LATERAL (
@@ -156,7 +156,7 @@ LATERAL (
            pg_catalog.max(clock) AS clock,
            pg_catalog.max(arrived) FILTER (WHERE clock > i.clock) AS clock_set,
            COALESCE(pg_catalog.sum(events * pg_catalog.exp(LEAST(GREATEST(
-               pg_catalog.date_part('epoch', arrived - pg_catalog.clock_timestamp()) / 60, -50), 0))) / 60, 0) AS rate
+               pg_catalog.date_part('epoch', arrived - pg_catalog.clock_timestamp()) / 10, -50), 0))) / 10, 0) AS rate
     FROM (SELECT *, GREATEST(i.last_arrival, pg_catalog.lag(arrived) OVER (PARTITION BY events > 0 ORDER BY arrived)) AS before
           FROM replication.stream_arrivals WHERE stream_id = i.stream_id) a) a;
 COMMENT ON VIEW replication.stream_totals IS 'Internal: the counters of stream_items, with the arrivals added.';
