@@ -52,6 +52,11 @@ extern char *repl_error_text(const ErrorData *error);
  */
 extern void *repl_module_function(const char *name, const char *function, const char *packages);
 
+/* privileges.c */
+
+/* Revokes what others than its owner were granted. */
+extern void repl_relation_make_private(Oid relation);
+
 /* relations.c */
 
 extern Oid repl_relation_owner(Oid relation);

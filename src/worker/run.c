@@ -73,6 +73,8 @@ report_caught_up(bool caught_up, TimestampTz as_of)
 {
 	repl_shared_lock();
 	repl_my_slot->caught_up = caught_up;
+	if (caught_up)
+		repl_my_slot->last_caught_up = GetCurrentTimestamp();
 	repl_my_slot->fresh_as_of = Max(repl_my_slot->fresh_as_of, as_of);
 	repl_shared_unlock();
 }

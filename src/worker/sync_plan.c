@@ -15,6 +15,7 @@
 #include "utils/timestamp.h"
 
 #include "flow/outbound/outbound.h"
+#include "derive/streams/flows.h"
 #include "support/options.h"
 #include "support/support.h"
 #include "worker/process.h"
@@ -166,7 +167,7 @@ can_resume_ranges(const Route *route, const char *storage)
 static bool
 can_load_ranges(const Route *route)
 {
-	return !repl_target_has_rows(&route->target) &&
+	return !repl_target_has_rows(&route->target) && !repl_stream_has_let_go(route) &&
 		   (route->transform->key_is_unique || route->layout->nkeys == 0 ||
 			(!route->flow->quarantine && repl_target_guards_key(&route->target)));
 }
@@ -183,15 +184,16 @@ mark_beginning(JobPlan *plan, Route *route)
 static void
 plan_ranges(JobPlan *plan, Route *route, List *ranges)
 {
-	if (!repl_source_shares_snapshots(route->source))
+	bool shares = repl_source_shares_snapshots(route->source);
+
+	if (repl_stream_discards(route) ||
+		(!shares && (list_length(ranges) == 1 || !repl_route_may_overlap(route))))
 	{
-		if (list_length(ranges) == 1 || !repl_route_may_overlap(route))
-		{
-			add_task(plan, route, STAGE_RANGE, NULL, total_bytes(ranges));
-			return;
-		}
-		mark_beginning(plan, route);
+		add_task(plan, route, STAGE_RANGE, NULL, total_bytes(ranges));
+		return;
 	}
+	if (!shares)
+		mark_beginning(plan, route);
 	foreach_item (SourceRange, range, ranges)
 		add_task(plan, route, STAGE_RANGE, range->bounds, Max(range->bytes, 1));
 }

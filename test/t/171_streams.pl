@@ -101,6 +101,7 @@ sub test_rights ()
 		CREATE TABLE rules (k) AS VALUES (1);
 		CREATE FUNCTION rule() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT k FROM rules); END';
 		SELECT replication.create_stream('events', 'at timestamptz, k int', retention => '1 day');
+		ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO writer;
 		SELECT replication.create_window('who', 'SELECT min(current_user::text) AS below, current_user AS above,
 		                                         sum(rule()) FROM events', size => '1 min');
 		GRANT INSERT ON events TO writer;
@@ -112,7 +113,7 @@ sub test_rights ()
 	is($writer->sql(q{SELECT replication.flush_stream('events'); SELECT count(*) FROM replication.streams}),
 		"\n0", 'a writer may flush, but does not see the stream in the view');
 	like($writer->error($_), qr/42501/, "nor may it: $_")
-	  for 'TABLE who', 'TABLE who_state', map { "SELECT replication.$_" } q{drop_stream('events', true)},
+	  for 'TABLE who_definition', 'TABLE who_state', map { "SELECT replication.$_" } q{drop_stream('events', true)},
 	  q{drop_window('who')}, q{flush_stream('events', now())}, q{alter_stream('events', '1 s')}, q{create_stream('rules')};
 	$database->sql('GRANT CREATE ON SCHEMA public TO writer');
 	like($writer->error(q{SELECT replication.create_window('w', 'SELECT max(k) FROM events', '1 s')}),

@@ -40,7 +40,7 @@ static char *
 over_stored_events(const Recipe *recipe)
 {
 	return psprintf("WITH " EVENTS_NAME " AS NOT MATERIALIZED (SELECT * FROM ONLY %s) %s",
-					repl_relation_text(recipe->stream),
+					repl_relation_name(recipe->stream),
 					recipe->methods->intake(recipe, repl_sql_time(recipe->time, DT_NOBEGIN)));
 }
 
@@ -76,7 +76,7 @@ create_results(const Recipe *recipe, NewName results, const char *columns)
 	StreamItem *output = recipe->output;
 
 	repl_sql_run("CREATE TABLE %s AS SELECT %s FROM %s d WITH NO DATA", results.text, columns,
-				 repl_relation_text(output->definition));
+				 repl_relation_name(output->definition));
 	output->relation = repl_name_created(results);
 	repl_sql_run("ALTER TABLE %1$s REPLICA IDENTITY FULL; CREATE INDEX %2$s ON %1$s (%3$s%4$s)",
 				 results.text, quote_identifier(repl_name_beside(results, "lookup").name),
@@ -104,6 +104,8 @@ create_output(StreamItem *output, const StreamItem *stream, NewName results, con
 
 	create_results(recipe, results, columns);
 	create_state(recipe, results);
+	repl_relation_make_private(output->definition);
+	repl_relation_make_private(output->state);
 	repl_item_insert(output);
 
 	Round *round = repl_round_begin(recipe, DT_NOBEGIN);
@@ -203,7 +205,7 @@ repl_pattern_create(StreamItem *pattern, RangeVar *name, const StreamItem *strea
 							   condition(text->first, "first"),
 							   condition(text->second, follows ? "followed_by" : "not_followed_by"),
 							   quote_identifier(get_rel_name(stream->relation)),
-							   repl_relation_text(stream->relation)));
+							   repl_relation_name(stream->relation)));
 	create_output(pattern, stream, results,
 				  psprintf("%sfirst_time, first_time AS %s, first_event%s", key,
 						   follows ? "second_time" : "deadline",

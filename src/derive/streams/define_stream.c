@@ -80,7 +80,7 @@ choose_event_time(Oid table, const char *given)
 static void
 stop_storing(Oid table)
 {
-	const char *name = repl_relation_text(table);
+	const char *name = repl_relation_name(table);
 
 	LockRelationOid(table, AccessExclusiveLock);
 
@@ -105,9 +105,9 @@ start_storing(Oid table, bool deletes)
 
 	relation_close(relation, NoLock);
 	if (discards)
-		repl_sql_run("ALTER TABLE %s SET ACCESS METHOD heap", repl_relation_text(table));
+		repl_sql_run("ALTER TABLE %s SET ACCESS METHOD heap", repl_relation_name(table));
 	if (deletes && !has_identity)
-		repl_sql_run("ALTER TABLE %s REPLICA IDENTITY FULL", repl_relation_text(table));
+		repl_sql_run("ALTER TABLE %s REPLICA IDENTITY FULL", repl_relation_name(table));
 }
 
 void
@@ -126,7 +126,7 @@ repl_stream_fit_storage(Oid table, int64 retention)
 static void
 attach(const StreamItem *stream, const char *column)
 {
-	const char *table = repl_relation_text(stream->relation);
+	const char *table = repl_relation_name(stream->relation);
 
 	repl_sql_run("ALTER TABLE %1$s DROP CONSTRAINT IF EXISTS " TIME_CONSTRAINT
 				 ", ADD CONSTRAINT " TIME_CONSTRAINT
@@ -145,7 +145,7 @@ start_clock(const StreamItem *stream, const char *column)
 	Round *round = repl_round_begin(NULL, DT_NOBEGIN);
 	TimestampTz newest =
 		repl_round_time(psprintf("SELECT max(%1$s) FROM %2$s WHERE %1$s <= clock_timestamp()",
-								 column, repl_relation_text(stream->relation)));
+								 column, repl_relation_name(stream->relation)));
 
 	repl_round_end(round);
 	if (newest != DT_NOEND)

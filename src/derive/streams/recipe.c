@@ -13,10 +13,9 @@
 #include "nodes/makefuncs.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteHandler.h"
-#include "utils/builtins.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
-#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "derive/streams/recipe.h"
@@ -41,17 +40,6 @@ repl_event_time(Oid stream)
 						  TIME_CONSTRAINT),
 				errhint("Undo that, or call drop_stream and create the stream again."));
 	return time;
-}
-
-char *
-repl_relation_text(Oid relation)
-{
-	Relation open = relation_open(relation, AccessShareLock);
-	char *text = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(open)),
-											RelationGetRelationName(open));
-
-	relation_close(open, NoLock);
-	return text;
 }
 
 /*
@@ -143,7 +131,11 @@ repl_recipe_make(StreamItem *output, Oid stream)
 	recipe->stream = stream;
 	recipe->time = repl_event_time(stream);
 	recipe->methods = repl_item_is_pattern(output) ? &repl_pattern_methods : &repl_window_methods;
-	recipe->state = OidIsValid(output->state) ? repl_relation_text(output->state) : NULL;
+	if (OidIsValid(output->state))
+	{
+		LockRelationOid(output->state, RowExclusiveLock);
+		recipe->state = repl_relation_name(output->state);
+	}
 	recipe->methods->prepare(recipe, repl_definition_read(output->definition));
 	repl_role_leave(scope);
 	return recipe;

@@ -94,7 +94,6 @@ extern const OutputMethods repl_pattern_methods;
 /* recipe.c */
 
 extern EventTime repl_event_time(Oid stream);
-extern char *repl_relation_text(Oid relation);
 /* A copy of a view's query. */
 extern Query *repl_definition_read(Oid view);
 /* The range table indexes of the tables that the query's own FROM names. */

@@ -67,13 +67,13 @@ repl_output_drop(const StreamItem *output, bool keep_table)
 {
 	forget(output);
 	if (!keep_table)
-		repl_sql_run("DROP TABLE %s", repl_relation_text(output->relation));
+		repl_sql_run("DROP TABLE %s", repl_relation_name(output->relation));
 }
 
 static void
 detach(const StreamItem *stream)
 {
-	const char *table = repl_relation_text(stream->relation);
+	const char *table = repl_relation_name(stream->relation);
 
 	repl_sql_run("DROP TRIGGER IF EXISTS " INTAKE_TRIGGER " ON %s", table);
 	repl_sql_run("ALTER TABLE %s DROP CONSTRAINT IF EXISTS " TIME_CONSTRAINT, table);
@@ -98,7 +98,7 @@ repl_stream_drop(const StreamItem *stream, bool cascade)
 	}
 	forget(stream);
 	if (stream->is_ours)
-		repl_sql_run("DROP TABLE %s", repl_relation_text(stream->relation));
+		repl_sql_run("DROP TABLE %s", repl_relation_name(stream->relation));
 	else
 		detach(stream);
 }

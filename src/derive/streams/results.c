@@ -69,7 +69,7 @@ present_rows(const Recipe *recipe)
 	return psprintf("SELECT r.* FROM " SCOPE_NAME
 					" t, LATERAL (SELECT %s, r.ctid AS id FROM ONLY %s r"
 					" WHERE %s AND r.%s BETWEEN t.since AND t.until OFFSET 0) r",
-					column_names(recipe, "r."), repl_relation_text(recipe->output->relation),
+					column_names(recipe, "r."), repl_relation_name(recipe->output->relation),
 					repl_sql_same_keys(repl_results_keys(recipe, "r."),
 									   repl_sql_numbered("t.k", recipe->nkeys)),
 					column_name(recipe, recipe->time_column));
@@ -131,7 +131,7 @@ apply(const Recipe *recipe, const char *change, const char *statement)
 static void
 apply_changes(const Recipe *recipe)
 {
-	const char *table = repl_relation_text(recipe->output->relation);
+	const char *table = repl_relation_name(recipe->output->relation);
 
 	apply(recipe, "delete",
 		  psprintf("DELETE FROM ONLY %s r USING replication_changes c"
@@ -154,7 +154,7 @@ notify(const StreamItem *output, const char *change, const char *row)
 
 	initStringInfo(&payload);
 	appendStringInfoString(&payload, "{\"table\":");
-	escape_json(&payload, repl_relation_text(output->relation));
+	escape_json(&payload, repl_relation_name(output->relation));
 	if (change != NULL)
 		appendStringInfo(&payload, ",\"change\":\"%s\"", change);
 	if (row != NULL && payload.len + strlen(row) <= LONGEST_PAYLOAD)

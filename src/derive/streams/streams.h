@@ -27,7 +27,6 @@ extern void repl_streams_init(void);
 
 /* recipe.c */
 
-
 /* define_*.c: the first three take an item with the settings, fill in the rest, and store it. */
 
 /* Without "columns" the table exists.  Without "event_time" it has one column of a time type. */

@@ -120,7 +120,7 @@ static void
 delete_events(StreamItem *stream, TimestampTz until)
 {
 	EventTime time = repl_event_time(stream->relation);
-	const char *table = repl_relation_text(stream->relation);
+	const char *table = repl_relation_name(stream->relation);
 	const char *column = quote_identifier(get_attname(stream->relation, time.column, false));
 	const char *old =
 		psprintf("FROM ONLY %s WHERE %s < %s", table, column, repl_sql_time(time, until));
@@ -141,6 +141,7 @@ sweep(StreamItem *stream)
 	stream->due = DT_NOEND;
 	if (stream->retention <= 0 || TIMESTAMP_NOT_FINITE(stream->clock))
 		return;
+	LockRelationOid(stream->relation, RowExclusiveLock);
 
 	RoleScope scope = repl_role_enter(repl_relation_owner(stream->relation));
 
