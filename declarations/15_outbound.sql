@@ -18,7 +18,7 @@ CREATE TABLE replication.outlets (
     names         text[] NOT NULL             -- of all columns that it ever had
 ) WITH (fillfactor = 30, toast_tuple_target = 512);
 CREATE INDEX ON replication.outlets (flow_id);
-CREATE INDEX ON replication.outlets (server, location);
+CREATE INDEX ON replication.outlets (location);
 COMMENT ON TABLE replication.outlets IS 'Internal: where each outbound table goes, and what was shipped.';
 
 CREATE TABLE replication.outbox (

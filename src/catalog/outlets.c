@@ -81,7 +81,8 @@ repl_outlet_contest(const Flow *flow, int table, const char *location)
 			  " FROM replication.outlets o JOIN replication.table_states s USING (table_id)"
 			  " JOIN replication.flow_tables t ON t.id = o.table_id"
 			  " JOIN replication.flows f ON f.id = t.flow_id"
-			  " WHERE o.server = $1 AND o.location = $2 AND o.table_id <> $3::int"
+			  " WHERE o.location = $2 AND (o.server = $1 OR $2 ~ '^[a-z0-9]+://')"
+			  " AND o.table_id <> $3::int"
 			  " AND f.wanted <> 'dropped' AND s.phase <> 'gone'",
 			  flow->target, location, repl_number(table));
 

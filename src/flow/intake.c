@@ -6,7 +6,7 @@
 
 #include "miscadmin.h"
 
-#include "flow/route.h"
+#include "flow/outbound/outbound.h"
 #include "support/support.h"
 
 /* One row on its way through the transform. */
@@ -111,6 +111,8 @@ transform_image(Intake *intake, const Cell *cells, RowPart part, Row *row)
 		return NULL;
 	if (!route->transform->key_is_unique)
 		refuse_null_key(route, row);
+	if (route->table->target_kind == TARGET_RECORDS)
+		repl_outlet_vet_row(route, row);
 	return row;
 }
 

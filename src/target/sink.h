@@ -105,7 +105,8 @@ typedef struct SinkMethods
 	Occupancy (*look)(Sink *sink, const SinkTable *table);
 	/*
 	 * Optional.  The text by which the target tells this table from the server's others, for the
-	 * views and to find two that collide; schema.name otherwise.  Asks nothing remote.
+	 * views and to find two that collide; schema.name otherwise.  Asks nothing remote.  If it
+	 * starts as a URL does, it must mean the same place on every server.
 	 */
 	char *(*locate)(Sink *sink, const SinkTable *table);
 

@@ -177,4 +177,19 @@ subtest 'a database that is not in UTF-8' => sub {
 	}
 };
 
+subtest 'text that has no form in UTF-8 is a bad row' => sub {
+	my ($source, $home) = map { $_->new_database('bytes', 'ENCODING SQL_ASCII TEMPLATE template0') } $source_server,
+	  $target_server;
+	$source->sql('CREATE TABLE t (id int PRIMARY KEY, v text[])');
+	my $lake = $disk->below('bytes');
+	my $flow = $lake->flow($source, $home)->add_table('public.t')->start->sync;
+	$source->sql(q{INSERT INTO t VALUES (1, ARRAY[E'\xe9']), (2, '{fine}')});
+	$flow->fails_with(qr/invalid byte sequence.*\(id\)=\(1\)/, 'it stops the flow');
+	$flow->call('alter_flow', on_error => 'quarantine')->resume->sync;
+	is($flow->status('count(*)', 'rejects'), 1, 'or is set aside');
+	$source->sql('DELETE FROM t WHERE id = 1');
+	$lake->replays($flow, 'and the others go on', 't');
+	$flow->drop;
+};
+
 done_testing();

@@ -158,6 +158,14 @@ subtest 'names cannot leave the prefix, or meet' => sub {
 	is(decode_json($data[0]{records}[0])->{$column}, 1, 'and a column may have any name');
 };
 
+subtest 'two servers cannot lead to one folder' => sub {
+	my $source = numbers('twice', 0);
+	my ($one, $other) = map { $disk->below($_, prefix => 'twice')->flow($source, $target) } qw(one other);
+	$one->call('alter_flow', load_type => 'delta_only')->add_table('public.t')->start->sync;
+	$other->refuses('add_table', { source_table => 'public.t' }, qr/flow "one" have the same target/, 'the second');
+	$one->drop;
+};
+
 subtest 'memory does not grow with a file' => sub {
 	my $source = $source_server->new_database('large');
 	$source->sql('CREATE TABLE t (id int PRIMARY KEY, v text)');

@@ -37,6 +37,11 @@ repl_table_remembers_rows(const FlowTable *table)
 	return table->is_polled && table->target_kind == TARGET_RECORDS;
 }
 
+/* vetting.c */
+
+/* Raises an error about the data unless the row can become a record. */
+extern void repl_outlet_vet_row(Route *route, const Row *row);
+
 /* posting.c */
 
 /* Turns one table's changes into records.  It lives in the current memory context. */

@@ -81,7 +81,11 @@ files_look(Sink *sink, const SinkTable *table)
 static char *
 files_locate(Sink *sink, const SinkTable *table)
 {
-	return repl_files_url(&((FilesSink *) sink)->options, repl_table_folder(table));
+	const FilesOptions *options = &((FilesSink *) sink)->options;
+	const char *store = options->endpoint != NULL ? options->endpoint : options->account_name;
+	char *url = repl_files_url(options, repl_table_folder(table));
+
+	return store != NULL ? psprintf("%s at %s", url, store) : url;
 }
 
 static void
