@@ -86,7 +86,8 @@ argument_any(FunctionCallInfo fcinfo, int position)
 static int64
 to_duration(const Interval *interval, const char *name, int64 least)
 {
-	double days = interval->month / 12 * 366.0 + interval->month % 12 * 31.0 + interval->day;
+	int years = interval->month / 12;
+	double days = years * 366.0 + interval->month % 12 * 31.0 + interval->day;
 	double duration = days * (double) USECS_PER_DAY + (double) interval->time;
 
 	if (duration < (double) least || duration > (double) LONGEST_DURATION ||

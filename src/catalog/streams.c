@@ -159,11 +159,11 @@ repl_items_broken(void)
 }
 
 List *
-repl_items_due(bool streams)
+repl_item_ids(bool of_streams)
 {
 	List *rows = QUERY("SELECT id FROM replication.stream_items WHERE CASE WHEN $1::boolean"
 					   " THEN id = stream_id ELSE due <= clock_timestamp() END ORDER BY id",
-					   repl_flag(streams));
+					   repl_flag(of_streams));
 	List *ids = NIL;
 
 	foreach_item (char *, row, rows)

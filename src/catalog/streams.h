@@ -98,10 +98,10 @@ extern void repl_item_delete(const StreamItem *item);
 extern StreamItem *repl_item_read(int id);
 extern StreamItem *repl_item_find(Oid relation);
 extern List *repl_items_of_stream(int stream); /* its outputs */
-/* The items that have lost a table or view of theirs, or their stream's; streams come last. */
+/* The items that have lost a table or view of theirs; a stream comes after its outputs. */
 extern List *repl_items_broken(void);
-/* The ids of the items that are due; also of the streams that writers may have added to. */
-extern List *repl_items_due(bool streams);
+/* The ids of all streams, or else of the items that are due. */
+extern List *repl_item_ids(bool of_streams);
 extern TimestampTz repl_items_next_due(void);
 
 /* Stores how far an item has come.  It is not due again before "rest_until". */

@@ -1,4 +1,5 @@
-# A stream without retention takes a Kafka topic: each message counts once.
+# A stream without retention takes a Kafka topic: each message counts once.  The flow and the
+# stream have one background worker between them.
 # Needs: kcat
 use v5.36;
 use Replication::Test;
@@ -6,7 +7,8 @@ use Replication::Test::Kafka;
 use Replication::Test::Server;
 use Test::More;
 
-my $server = Replication::Test::Server->launch('target', "shared_preload_libraries = 'replication'");
+my $server = Replication::Test::Server->launch('target',
+	"shared_preload_libraries = 'replication'\nmax_logical_replication_workers = 0\nmax_worker_processes = 2");
 my $database = $server->new_database('clicks');
 my $kafka = Replication::Test::Kafka->new->with_front;
 
@@ -20,7 +22,7 @@ sub counts ($flow, $expected, $name)
 {
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	$flow->sync;
-	$database->sql(q{SELECT replication.flush_stream('clicks')});
+	$database->wait_for(q{SELECT NOT EXISTS (SELECT FROM hours_state WHERE fresh)});
 	return $flow->is($database->sql('SELECT count(*), sum(n) FROM hours'), $expected, $name);
 }
 

@@ -172,20 +172,20 @@ repl_item_work(const StreamItem *stream, StreamItem *item)
 }
 
 void
-repl_stream_flush(const StreamItem *named, TimestampTz until)
+repl_stream_flush(const StreamItem *stream, TimestampTz until)
 {
-	repl_stream_lock(named->relation);
-	if (repl_item_read(named->id) == NULL)
+	repl_stream_lock(stream->relation);
+	if (repl_item_read(stream->id) == NULL)
 		return;
-	repl_arrival_insert(named->id, &(Arrival){.clock = until});
-	repl_arrivals_fold(named->id);
+	repl_arrival_insert(stream->id, &(Arrival){.clock = until});
+	repl_arrivals_fold(stream->id);
 
-	StreamItem *stream = repl_item_read(named->id);
+	StreamItem *folded = repl_item_read(stream->id);
 	List *outputs = repl_items_of_stream(stream->id);
 
 	foreach_item (StreamItem, output, outputs)
-		repl_item_work(stream, output);
-	repl_item_work(stream, stream);
+		repl_item_work(folded, output);
+	repl_item_work(folded, folded);
 }
 
 /*
@@ -314,7 +314,7 @@ take_steps(void (*work)(void *arg), bool streams, Step *step)
 	repl_transaction_begin();
 	MemoryContextSwitchTo(context);
 
-	List *items = repl_items_due(streams);
+	List *items = repl_item_ids(streams);
 
 	repl_transaction_commit();
 	for (int i = 0; i < list_length(items); i++)
