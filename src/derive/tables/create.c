@@ -163,19 +163,6 @@ define_relation(RangeVar *name, char kind, List *columns, Oid owner)
 	return relation;
 }
 
-/* Default privileges are meant for what the owner creates knowingly. */
-static void
-revoke_from_others(Oid relation)
-{
-	List *grantees = repl_sql_texts(
-		"SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
-		" FROM pg_class, aclexplode(relacl) WHERE oid = %u::oid AND grantee <> relowner",
-		relation);
-
-	foreach_item (char, grantee, grantees)
-		repl_sql_run("REVOKE ALL ON %s FROM %s", repl_relation_name(relation), grantee);
-}
-
 static RoleScope
 enter_superuser(void)
 {
@@ -193,7 +180,7 @@ define_part(const Creation *creation, const char *purpose, char kind, List *colu
 	char *name = psprintf("derived_%d_%s", creation->table.id, purpose);
 	Oid part = define_relation(makeRangeVar("replication", name, -1), kind, columns, scope.user);
 
-	revoke_from_others(part);
+	repl_relation_make_private(part);
 	repl_sql_run("COMMENT ON %s %s IS 'Internal: part of a derived table.'",
 				 kind == RELKIND_VIEW ? "VIEW" : "TABLE", repl_relation_name(part));
 	repl_role_leave(scope);
@@ -264,7 +251,6 @@ static void
 define_all(Creation *creation, RangeVar *name)
 {
 	DerivedTable *table = &creation->table;
-	List *groups = creation->tree == NULL ? NIL : creation->tree->groups;
 
 	table->relation = define_table(name, creation->query);
 	table->definition =
@@ -272,8 +258,9 @@ define_all(Creation *creation, RangeVar *name)
 	StoreViewQuery(table->definition, copyObject(creation->query), false);
 	CommandCounterIncrement();
 	check_rights(creation);
-	foreach_item (Operator, group, groups)
-		define_state(creation, group);
+	if (creation->tree != NULL)
+		foreach_item (Operator, group, creation->tree->groups)
+			define_state(creation, group);
 	repl_derived_insert(table, repl_derivation_settings());
 }
 

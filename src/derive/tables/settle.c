@@ -99,10 +99,10 @@ recompute(Derivation *derivation)
 	repl_backlog_discard(derivation->table.id);
 
 	Pass *pass = repl_pass_begin(derivation);
-	List *groups = pass->tree == NULL ? NIL : pass->tree->groups;
 
-	foreach_item (Operator, group, groups)
-		repl_apply_whole(pass, group->grouping->state, repl_group_state_sql(pass->tree, group));
+	if (pass->tree != NULL)
+		foreach_item (Operator, group, pass->tree->groups)
+			repl_apply_whole(pass, group->grouping->state, repl_group_state_sql(pass->tree, group));
 	repl_apply_whole(pass, derivation->store, repl_result_sql(derivation));
 	repl_pass_end(pass);
 }
