@@ -162,9 +162,15 @@ List *
 repl_way_back_plan(const Flow *flow, List *routes)
 {
 	const char *obstacle = obstacle_in_flow(flow);
+	const Flow *namesake = repl_flow_find(name_of(flow));
 
 	if (obstacle != NULL)
 		refuse(flow, obstacle);
+	if (namesake != NULL && namesake->wanted != WANT_DROPPED)
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("flow \"%s\" already exists", namesake->name),
+				errdetail("The way back of flow \"%s\" needs that name.", flow->name),
+				errhint("Remove it with drop_flow."));
 
 	List *calls =
 		list_make1(psprintf("create_flow(%s, target => %s)", quote_literal_cstr(name_of(flow)),

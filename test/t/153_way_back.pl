@@ -69,6 +69,7 @@ is(cut_over($back), '', 'the way back can be cut over in its turn');
 is( $old->sql(q{INSERT INTO customers (email) VALUES ('d') RETURNING id; INSERT INTO orders DEFAULT VALUES RETURNING id, nextval('invoices')}),
 	"4\n5|2", 'and the old server goes on from the new one\'s numbers');
 $flow->start->converges('the migration can then be tried again');
+like(cut_over($flow, reverse => 'true'), qr/"move_reverse" already exists.*drop_flow/s, 'once the former way back is dropped');
 $back->drop;
 $flow->finish;
 

@@ -316,7 +316,7 @@ open_writer(PgSink *sink, const Parcel *parcel, const Position *position, const 
 
 	RemoteWriter *writer = repl_remote_writer_plan(sink, table, position, signature);
 
-	if (list_member_ptr(sink->open_writers, former))
+	if (former != NULL && list_member_ptr(sink->open_writers, former))
 		inherit_changes(writer, former);
 	if (former != NULL && former != writer)
 		repl_remote_writer_drop(former);
