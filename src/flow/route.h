@@ -95,7 +95,7 @@ extern Route *repl_route_establish(const Flow *flow, Source *source, FlowTable *
 /* Raises the error for a table that the source does not have. */
 extern _Noreturn void repl_route_report_missing(const Flow *flow, TableName name);
 extern _Noreturn void repl_route_report_contest(const FlowTable *table, const Contest *contest);
-extern void repl_route_report_existing_rows(const char *target) pg_attribute_noreturn();
+extern _Noreturn void repl_route_report_existing_rows(const char *target);
 extern bool repl_route_target_exists(const FlowTable *table);
 extern bool repl_route_has_column(const SourceTable *description, const char *name);
 /* The columns (char *) that names in a setting stand for. */

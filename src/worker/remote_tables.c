@@ -43,6 +43,8 @@ repl_remote_tables_confirm(Run *run, bool for_ticket)
 		repl_route_unblame(&frame);
 	}
 	repl_transaction_commit();
+	bms_free(run->unbound);
+	run->unbound = NULL;
 	run->confirmed = now;
 	if (is_asked)
 		run->confirmed_ticket = run->reviewed_ticket;
@@ -88,6 +90,23 @@ refuse_pause(const Run *run, const FlowTable *table)
 			errhint("Call resume_table, and pause_flow in its place."));
 }
 
+/* We may be asked after each of a thousand tables, so an answer stands until the next confirmation.
+ */
+static bool
+is_bound(Run *run, Sink *sink, const Route *route)
+{
+	if (bms_is_member(route->table->id, run->unbound))
+		return false;
+	if (sink->methods->is_bound(sink, route->outlet))
+		return true;
+
+	MemoryContext caller = MemoryContextSwitchTo(run->context);
+
+	run->unbound = bms_add_member(run->unbound, route->table->id);
+	MemoryContextSwitchTo(caller);
+	return false;
+}
+
 /* Each table that lags stands at a time of its own, until it has joined the stream. */
 bool
 repl_remote_tables_may_ship(Run *run)
@@ -101,8 +120,7 @@ repl_remote_tables_may_ship(Run *run)
 	guard_quarantine(run, sink);
 	foreach_item (Route, route, run->routes)
 	{
-		if (!may_ship || !lags_behind(route->table) ||
-			!sink->methods->is_bound(sink, route->outlet))
+		if (!may_ship || !lags_behind(route->table) || !is_bound(run, sink, route))
 			continue;
 		if (route->table->is_paused)
 			refuse_pause(run, route->table);

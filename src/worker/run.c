@@ -446,7 +446,9 @@ repl_run(Run *run)
 		do_chores(run);
 		if (!run->is_stale)
 			repl_ship(run, is_urgent);
-		if (run->polls && !run->is_stale)
+		/* A poll compares with remote tables, which must have what the last one found. */
+		if (run->polls && !run->is_stale &&
+			!(run->holds_cargo && run->flow->target_kind == TARGET_REMOTE_TABLES))
 			repl_poll(run);
 		if (run->is_stale)
 			break;

@@ -43,6 +43,7 @@ typedef struct Run
 	TimestampTz next_look;
 	TimestampTz confirmed; /* when remote tables were last asked for their positions */
 	uint64 confirmed_ticket;
+	Bitmapset *unbound; /* ids of remote tables that were seen to have no foreign keys */
 
 	bool needs_review;
 	Mark review_barrier; /* empty unless a review waits for the stream */

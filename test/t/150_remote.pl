@@ -5,7 +5,7 @@ use Replication::Test::Remote;
 use Replication::Test::Replay qw(sample_changes sample_tables);
 use Test::More;
 
-my ($source_server, $hub_server) = start_servers(target => 'replication.window_memory = 1MB');
+my ($source_server, $hub_server) = start_servers(target => "replication.window_memory = 1MB\nreplication.poll_interval = 100ms");
 
 sub remote_flow ($name, $creation, %options)
 {
@@ -131,5 +131,20 @@ $flow->converges(
 	[ q{SELECT 1}, q{SELECT 1 FROM "größe" WHERE (name, j, list) = ('ä', '"ï"', '{ü}')} ]);
 is($flow->status(q{string_agg(key, ' ' ORDER BY key)}, 'rejects'), '(id)=(2) (id)=(3) (name)=(b)', 'text that it cannot hold makes bad rows');
 $flow->finish;
+
+for my $capture (qw(compare watermark))
+{
+	$flow = remote_flow('polled', '', capture => $capture);
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE t (id bigint, code text, version int, PRIMARY KEY (id, code));
+		INSERT INTO t SELECT n, 'it''s ' || n, n FROM generate_series(1, 100) n;
+		SQL
+	$flow->remote->sql('CREATE TABLE t (id int, code text, version int, PRIMARY KEY (id, code))');
+	$flow->add_table('t', $capture eq 'watermark' ? (watermark => 'version', key => [qw(id code)]) : ())->start->sync;
+	$flow->source->sql(q{UPDATE t SET version = 200 WHERE id < 5; INSERT INTO t VALUES (0, 'new', 201)});
+	$flow->remote->wait_for('SELECT count(*) FROM t WHERE version >= 200', 5);
+	$flow->converges('polls compare with the rows there');
+	$flow->finish;
+}
 
 done_testing();

@@ -99,4 +99,12 @@ is($old->sql(q{SELECT count(*) FROM pg_attribute WHERE attrelid = 'orders'::regc
 $back->drop;
 $flow->finish;
 
+$flow = migration('trusting');
+$flow->target->sql(q{CREATE TABLE audit (what text); INSERT INTO audit VALUES ('only here')});
+$flow->add_schema('public', on_existing_rows => 'trust')->start->sync->source->sql(q{INSERT INTO audit VALUES ('later')});
+is( $flow->sync->target->sql('TABLE audit; SELECT count(*) FROM orders'),
+	"only here\nlater\n3", 'a local table is trusted too, unless the flow creates it');
+$flow->call('repair')->converges('and repair reads it all the same');
+$flow->finish;
+
 done_testing();
