@@ -31,7 +31,7 @@ SELECT is_empty($$
     $$, 'no function runs with our rights under the caller''s search_path');
 
 SELECT columns_are('replication', 'flow_status',
-    ARRAY['flow', 'state', 'healthy', 'capture', 'lag', 'source_backlog_bytes', 'last_error', 'remedy'],
+    ARRAY['flow', 'state', 'healthy', 'capture', 'lag', 'source_backlog_bytes', 'last_error', 'remedy', 'rejects'],
     'flow_status has the columns that monitoring relies on');
 
 SELECT * FROM finish();
