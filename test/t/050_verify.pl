@@ -64,7 +64,9 @@ sub odd_sessions ($capture)
 		CREATE SCHEMA trap; CREATE FUNCTION trap.upper(text) RETURNS text RETURN 'trap';
 		SET search_path = trap, pg_catalog; SET TimeZone = 'Asia/Kathmandu'; SET DateStyle = 'German';
 		SET extra_float_digits = -5; SET client_encoding = LATIN1; SET quote_all_identifiers = on;
-		SET standard_conforming_strings = off; SET force_parallel_mode = on;
+		SET standard_conforming_strings = off;
+		DO $$ BEGIN PERFORM set_config(name, 'on', false) FROM pg_settings
+			WHERE name IN ('force_parallel_mode', 'debug_parallel_query'); END $$;
 		SQL
 	$flow->is($flow->target->sql("$settings $verify SHOW TimeZone"),
 		"$DAMAGE\nAsia/Kathmandu", "a session's settings neither matter nor change");

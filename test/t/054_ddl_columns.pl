@@ -77,7 +77,7 @@ sub migrations ($capture)
 		$flow->pause->source->sql($step->value);
 		$flow->resume->converges($step->key);
 	}
-	$flow->is($flow->target->sql('SELECT count(*) FROM pg_constraint WHERE conrelid = $$t$$::regclass'), 1,
+	$flow->is($flow->target->sql('SELECT count(*) FROM pg_constraint WHERE conrelid = $$t$$::regclass AND contype <> $$n$$'), 1,
 		'a key again');
 	return $flow->finish;
 }

@@ -133,7 +133,7 @@ sub test_faults ()
 {
 	my %cases = (
 		'a feed that is cut short' => [ substr(rss('<title>a</title>', '<title>b</title>'), 0, -20), qr/cannot be read as XML/ ],
-		'bytes of another encoding' => [ rss("<title>\xF6l</title>"), qr/not proper UTF-8/ ],
+		'bytes of another encoding' => [ rss("<title>\xF6l</title>"), qr/not proper UTF-8|Invalid bytes in character encoding/ ],
 		'a bare ampersand' => [ rss('<title>a & b</title>'), qr/cannot be read as XML.*line 1/ ],
 		'endless nesting' => [ rss('<a>' x 100_000), qr/cannot be read as XML/ ],
 		'an empty reply' => [ '', qr/cannot be read as XML/ ],

@@ -102,14 +102,34 @@ known_change_table(FdwSource *source, const Feed *feed)
 static void
 end_store(void *store)
 {
+	MemoryContext home = GetMemoryChunkContext(store);
+
 	tuplestore_end(store);
+	MemoryContextDelete(home);
+}
+
+/*
+ * It ends with the current context, but must not lie in it: it may have a context of its own, and
+ * children are deleted before their parent's callbacks run.
+ */
+static Tuplestorestate *
+begin_store(void)
+{
+	MemoryContextCallback *on_delete = palloc(sizeof(MemoryContextCallback));
+	MemoryContext caller =
+		MemoryContextSwitchTo(repl_context_create(TopMemoryContext, "replication entries"));
+
+	*on_delete = (MemoryContextCallback){.func = end_store,
+										 .arg = tuplestore_begin_heap(true, true, work_mem)};
+	MemoryContextSwitchTo(caller);
+	MemoryContextRegisterResetCallback(caller, on_delete);
+	return on_delete->arg;
 }
 
 static Entries *
 create_entries(FdwSource *source, const Feed *feed, Relation table, const SourceTable *log)
 {
 	Entries *entries = palloc0(sizeof(Entries));
-	MemoryContextCallback *on_delete = palloc(sizeof(MemoryContextCallback));
 
 	entries->source = source;
 	entries->name = pstrdup(log->id);
@@ -120,9 +140,7 @@ create_entries(FdwSource *source, const Feed *feed, Relation table, const Source
 		entries->columns = lappend(entries->columns, pstrdup(column->name));
 		entries->key[column_index] = *repl_fdw_column(table, column->name);
 	}
-	entries->store = tuplestore_begin_heap(true, true, work_mem);
-	*on_delete = (MemoryContextCallback){.func = end_store, .arg = entries->store};
-	MemoryContextRegisterResetCallback(CurrentMemoryContext, on_delete);
+	entries->store = begin_store();
 	return entries;
 }
 

@@ -11,8 +11,8 @@
 #include "target/kafka/debezium/fields.h"
 
 /* What Debezium has from the JDBC driver. */
-#define TIMESTAMP_INFINITY INT64CONST(9223372036825200000)
-#define TIMESTAMP_MINUS_INFINITY INT64CONST(-9223372036832400000)
+#define JDBC_TIMESTAMP_INFINITY INT64CONST(9223372036825200000)
+#define JDBC_TIMESTAMP_MINUS_INFINITY INT64CONST(-9223372036832400000)
 #define DATE_INFINITY (-2147472692)
 #define DATE_MINUS_INFINITY (-2147472691)
 
@@ -49,7 +49,7 @@ repl_debezium_timestamp(DebeziumField *field, Datum value, StringInfo out)
 	int64 time = DatumGetTimestamp(value);
 
 	if (TIMESTAMP_NOT_FINITE(time))
-		time = time > 0 ? TIMESTAMP_INFINITY : TIMESTAMP_MINUS_INFINITY;
+		time = time > 0 ? JDBC_TIMESTAMP_INFINITY : JDBC_TIMESTAMP_MINUS_INFINITY;
 	else if (repl_debezium_counts_milliseconds(field->typmod))
 		time = time / 1000 + UNIX_EPOCH_MICROSECONDS / 1000;
 	else if (pg_add_s64_overflow(time, UNIX_EPOCH_MICROSECONDS, &time))
