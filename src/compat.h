@@ -24,7 +24,6 @@
 #include "executor/executor.h"
 #include "executor/nodeModifyTable.h"
 #include "miscadmin.h"
-#include "optimizer/pathnode.h"
 #include "parser/parse_relation.h"
 #include "storage/proc.h"
 #include "utils/rel.h"
@@ -70,8 +69,12 @@ repl_btree_largest_item(void)
  */
 
 #if PG_VERSION_NUM >= 170000
+#define HAS_BUILTIN_LOCALES true
+#define INFINITE_INTERVALS_SQL "true"
 #define repl_local_transaction_id() (MyProc->vxid.lxid)
 #else
+#define HAS_BUILTIN_LOCALES false
+#define INFINITE_INTERVALS_SQL "false"
 #define repl_local_transaction_id() (MyProc->lxid)
 #define AmBackgroundWorkerProcess() IsBackgroundWorker
 #define makeJsonLexContextCstringLen(lexer, json, length, encoding, unescape)                      \
@@ -135,12 +138,13 @@ typedef PGAlignedBlock PGIOAlignedBlock;
 	ExecBRUpdateTriggers(estate, epq, info, tid, old, slot, result, failure)
 #endif
 
-#if PG_VERSION_NUM < 170000
+/* Only for files that have included the planner's header, which takes many common names. */
+#if defined(PATHNODE_H) && PG_VERSION_NUM < 170000
 #define create_foreignscan_path(root, relation, target, rows, disabled, startup, total, keys,      \
 								outer, outer_path, conditions, private)                            \
 	create_foreignscan_path(root, relation, target, rows, startup, total, keys, outer, outer_path, \
 							private)
-#elif PG_VERSION_NUM < 180000
+#elif defined(PATHNODE_H) && PG_VERSION_NUM < 180000
 #define create_foreignscan_path(root, relation, target, rows, disabled, ...)                       \
 	create_foreignscan_path(root, relation, target, rows, __VA_ARGS__)
 #endif

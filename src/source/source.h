@@ -234,6 +234,9 @@ typedef struct SourceMethods
 
 	/* Differs after a restore or a promotion, and for another server or database. */
 	char *(*identity)(Source *source);
+	/* Optional.  Has it taken over from the source with that identity, up to the position at least?
+	 */
+	bool (*succeeds)(Source *source, const char *former, const char *position);
 	/* Resolves CAPTURE_AUTO to the best that the source and our rights allow, and adopts it. */
 	Capture (*choose_capture)(Source *source, List *feeds);
 	/* Findings about the source and these feeds, which may be none. */

@@ -56,6 +56,24 @@ repl_run_access_mark(const Run *run)
 						  ships ? repl_source_access_mark(&target) : 0);
 }
 
+/* A load's snapshot may have seen more than the successor had received. */
+static bool
+follow_failover(Run *run)
+{
+	Source *source = run->source;
+	Flow *flow = run->flow;
+
+	if (source->methods->succeeds == NULL || flow->position == NULL ||
+		!source->methods->succeeds(source, flow->source_identity, flow->position))
+		return false;
+	repl_event(flow, NULL, "failover",
+			   "a promoted standby has taken over the source, with the flow's slot");
+	foreach_item (FlowTable, table, run->tables)
+		if (table->progress.snapshot != NULL)
+			repl_phase_resync(run, table, RESYNC_GAP, NULL);
+	return true;
+}
+
 void
 repl_run_connect(Run *run)
 {
@@ -70,7 +88,8 @@ repl_run_connect(Run *run)
 
 	const char *identity = run->source->methods->identity(run->source);
 	bool known = flow->source_identity != NULL;
-	bool same = !known || strcmp(identity, flow->source_identity) == 0;
+	bool is_new = !known || strcmp(identity, flow->source_identity) != 0;
+	bool same = !known || !is_new || follow_failover(run);
 
 	/* The user has asked for another way of reading it, under which its tables look different. */
 	bool is_reread = known && is_by_wrapper(identity) != is_by_wrapper(flow->source_identity);
@@ -83,7 +102,7 @@ repl_run_connect(Run *run)
 	flow->source_identity = identity;
 	if (flow->is_adopting || is_reread)
 		adopt(run, same);
-	if (!known || !same)
+	if (is_new)
 		repl_flow_store_capture(flow);
 	repl_transaction_commit();
 }

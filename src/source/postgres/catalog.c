@@ -11,6 +11,7 @@
 
 #include "utils/builtins.h"
 
+#include "compat.h"
 #include "source/postgres/pg_source.h"
 #include "support/support.h"
 
@@ -67,7 +68,7 @@ static const char key_index_sql[] =
 	" WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid"
 	"   AND i.indpred IS NULL AND i.indexprs IS NULL"
 	"   AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = c.oid"
-	"     AND a.attnum = ANY (" KEY_COLUMNS ") AND NOT a.attnotnull)"
+	"     AND a.attnum = ANY (" KEY_COLUMNS ") AND NOT " HAS_NO_NULLS ")"
 	" ORDER BY i.indisreplident"
 	"     OR c.relreplident = 'f' AND i.indexrelid IN (SELECT index FROM remembered) DESC,"
 	"   i.indisprimary DESC, i.indimmediate DESC, i.indexrelid LIMIT 1)";
@@ -152,7 +153,7 @@ columns_sql(void)
 {
 	return psprintf(
 		"(SELECT json_agg(json_build_object(%s,"
-		"   'not_null', a.attnotnull, 'may_be_unsent', a.attlen = -1,"
+		"   'not_null', " HAS_NO_NULLS ", 'may_be_unsent', a.attlen = -1,"
 		"   'generated', CASE WHEN a.attgenerated <> '' THEN pg_get_expr(d.adbin, c.oid) END,"
 		"   'generation', CASE WHEN a.attgenerated <> '' THEN %s END,"
 		"   'collation_id', a.attcollation::int8, 'stamp', a.xmin::text::int8,"
@@ -175,11 +176,14 @@ static const char type_kind_sql[] =
 
 /*
  * The built-in types named here hold oids, depend on the client's encoding, have no binary form,
- * or cannot receive some value that they send.
+ * or cannot receive some value that they send.  Nor may one side's infinite interval, which is new
+ * in 17, become the other's finite one.
  */
 static const char type_is_binary_sql[] =
 	"CASE WHEN k.kind = 'builtin' THEN t.typname !~"
 	"   '^_?(reg.*|aclitem|xml|tsquery|gtsvector|int2vector|oidvector|pg_(?!lsn|snapshot).*)$'"
+	"   AND (t.typname !~ '^_?interval$' OR " INFINITE_INTERVALS_SQL
+	"     = (current_setting('server_version_num')::int4 >= 170000))"
 	" ELSE k.kind NOT IN ('extension', 'opaque') END";
 
 static char *

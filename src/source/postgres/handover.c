@@ -176,8 +176,8 @@ static const char defaults_sql[] =
 static const char not_nulls_sql[] =
 	"SELECT 2, 1, format('NOT NULL of %s.%I', attrelid::regclass, attname), 'ALTER TABLE ',"
 	"   attrelid, ARRAY[attnum], format(' ALTER %I SET NOT NULL', attname), " NO_TABLE
-	" FROM given, pg_attribute"
-	" WHERE attrelid = ANY (given.tables) AND attnum > 0 AND attnotnull AND NOT attisdropped";
+	" FROM given, pg_attribute a"
+	" WHERE attrelid = ANY (given.tables) AND attnum > 0 AND NOT attisdropped AND " HAS_NO_NULLS;
 
 /* The target has a primary key already, which may be another. */
 static const char constraints_sql[] =

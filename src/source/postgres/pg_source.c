@@ -34,6 +34,12 @@ repl_pg_take_control(PgSource *source)
 	return connection;
 }
 
+int
+repl_pg_major(PgSource *source)
+{
+	return PQserverVersion(repl_pg_control(source)->pg) / 10000;
+}
+
 bool
 repl_pg_is_working(Connection *connection, void *source)
 {
@@ -56,6 +62,16 @@ repl_pg_fail_to_capture(const char *table, const char *problem, const char *reme
 			errmsg("cannot capture source table %s: %s", table, problem), errhint("%s", remedy));
 }
 
+/* In a failover, the server's name may lead to the standby before that is promoted. */
+static void
+await_promotion(const Source *source)
+{
+	if (source->config.capture == CAPTURE_LOG || source->config.capture == CAPTURE_TRIGGER)
+		ereport(ERROR, errcode(ERRCODE_CANNOT_CONNECT_NOW),
+				errmsg("server \"%s\" is a standby", source->config.server),
+				errhint("Promote it, or point the server at the primary."));
+}
+
 /* After a promotion the control file names the old timeline until the next checkpoint. */
 static char *
 identity(Source *source)
@@ -65,9 +81,12 @@ identity(Source *source)
 		"SELECT format('system %s, database %s, timeline %s',"
 		"   (pg_control_system()).system_identifier, oid,"
 		"   CASE WHEN pg_is_in_recovery() THEN (pg_control_checkpoint()).timeline_id"
-		"     ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int4 END)"
+		"     ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int4 END),"
+		"   pg_is_in_recovery()"
 		" FROM pg_database WHERE datname = current_database()");
 
+	if (repl_pg_flag(answer, 0, 1))
+		await_promotion(source);
 	return repl_pg_text(answer, 0, 0);
 }
 
@@ -122,6 +141,7 @@ adopt(PgSource *source, const CaptureMethods *capture)
 	methods->barrier = capture->barrier;
 	methods->reached = capture->reached;
 	methods->probe = capture->probe;
+	methods->succeeds = capture->succeeds;
 }
 
 static Capture

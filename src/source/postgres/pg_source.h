@@ -39,6 +39,7 @@ typedef struct CaptureMethods
 	char *(*barrier)(Source *source);
 	bool (*reached)(Source *source, const char *position, const char *mark);
 	SourceProbe (*probe)(Source *source, const char *position);
+	bool (*succeeds)(Source *source, const char *former, const char *position);
 } CaptureMethods;
 
 struct PgSource
@@ -88,6 +89,7 @@ extern Connection *repl_pg_take_control(PgSource *source);
 extern bool repl_pg_is_working(Connection *connection, void *source);
 extern List *repl_pg_add_object(List *objects, const char *kind, const char *name,
 								const char *removal_sql);
+extern int repl_pg_major(PgSource *source);
 /* Raises an error. */
 extern void repl_pg_fail_to_capture(const char *table, const char *problem, const char *remedy);
 
@@ -97,6 +99,10 @@ extern void repl_pg_wait_for_latch(Source *source, long milliseconds);
 
 /* catalog.c */
 
+/* Of the pg_attribute row "a".  From 18 on, a NOT NULL can be NOT VALID. */
+#define HAS_NO_NULLS                                                                               \
+	"(a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid"          \
+	" AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated OFFSET 0))"
 /* Names this database and its physical copies, which agree on what each oid stands for. */
 #define OID_SCOPE_SQL                                                                              \
 	"(SELECT format('(system %s, database %s)', (pg_control_system()).system_identifier, oid)"     \

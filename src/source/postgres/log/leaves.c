@@ -26,8 +26,14 @@ typedef enum StateColumn
 	STATE_HAS_PUBLICATION,
 	STATE_LOGGED,
 	STATE_OWNED,
-	STATE_COLUMN_LIST
+	STATE_COLUMN_LIST,
+	STATE_HAS_VIRTUAL,
+	STATE_OMITS_GENERATED
 } StateColumn;
+
+/* From 18 on, a published table with such a column and REPLICA IDENTITY FULL refuses updates. */
+#define HAS_VIRTUAL                                                                                \
+	"EXISTS (SELECT FROM pg_attribute WHERE attrelid = l.oid AND attgenerated = 'v' OFFSET 0)"
 
 /* Gives the pg_class row "l" its "own" identity, and its row "r" in the flow's publication. */
 static char *
@@ -50,7 +56,9 @@ char *
 repl_log_mark_sql(Source *source)
 {
 	return psprintf(
-		"(SELECT CASE WHEN count(r.oid) = count(*) THEN '1 ' || hashtextextended(concat("
+		"(SELECT CASE WHEN count(r.oid) = count(*)"
+		"     AND bool_or(l.relreplident = 'f' AND " HAS_VIRTUAL ") IS NOT TRUE"
+		"   THEN '1 ' || hashtextextended(concat("
 		"   string_agg((r.oid, CASE WHEN own.remembered THEN (l.relreplident, 0)::text"
 		"     ELSE (own.identity, own.index)::text END)::text, '' ORDER BY l.oid)), 0) END"
 		" FROM pg_class l %s WHERE l.oid = ANY (parts.leaves))",
@@ -120,6 +128,14 @@ static const char column_list_sql[] =
 	"   AND o.oid IS DISTINCT FROM r.oid AND (p.pubupdate OR p.pubdelete)"
 	"   AND to_json(o) ->> 'prattrs' IS NOT NULL)";
 
+/* Only 18 has "pubgencols".  There, FULL needs every publication to have the stored columns. */
+static const char omits_generated_sql[] =
+	"CASE WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = l.oid AND attgenerated = 's')"
+	" THEN (SELECT min(p.pubname::text) FROM pg_publication p"
+	"   WHERE (p.pubupdate OR p.pubdelete) AND to_json(p) ->> 'pubgencols' = 'n'"
+	"   AND EXISTS (SELECT FROM pg_get_publication_tables(p.pubname::text) t WHERE t.relid = l.oid"
+	"     OR t.relid IN (SELECT relid FROM pg_partition_ancestors(l.oid)))) END";
+
 static char *
 states_sql(const PgSource *source, List *feeds)
 {
@@ -133,20 +149,21 @@ states_sql(const PgSource *source, List *feeds)
 		"   l.oid IN (SELECT relid FROM remembered WHERE publication <> %s),"
 		"   concat_ws(':', l.oid, own.identity, own.index), %s, EXISTS (TABLE ours),"
 		"   l.relkind = 'r' AND l.relpersistence = 'p' AND l.oid >= 16384,"
-		"   pg_has_role(l.relowner, 'USAGE'), %s"
+		"   pg_has_role(l.relowner, 'USAGE'), %s, " HAS_VIRTUAL ", %s"
 		" FROM pg_class l LEFT JOIN wanted w ON w.oid = l.oid %s"
 		" WHERE l.oid IN (SELECT oid FROM wanted"
 		"   UNION SELECT prrelid FROM pg_publication_rel WHERE prpubid = (TABLE ours)"
 		"   UNION SELECT relid FROM remembered WHERE publication = %s)"
 		" ORDER BY l.oid",
 		repl_pg_remembered_sql, wanted_sql(feeds), name, needs_full_sql, name, restore_clause_sql,
-		column_list_sql, leaf_joins_sql(source), name);
+		column_list_sql, omits_generated_sql, leaf_joins_sql(source), name);
 }
 
 static void
 find_problem(LeafState *leaf, const Answer *answer, int row)
 {
 	const char *publication = repl_pg_optional(answer, row, STATE_COLUMN_LIST);
+	const char *omitting = repl_pg_optional(answer, row, STATE_OMITS_GENERATED);
 
 	if (!repl_pg_flag(answer, row, STATE_LOGGED))
 	{
@@ -168,6 +185,21 @@ find_problem(LeafState *leaf, const Answer *answer, int row)
 		leaf->remedy =
 			"Remove that column list, or copy the table by its key and without a filter.";
 	}
+	else if (leaf->needs_full && !leaf->is_full && omitting != NULL)
+	{
+		leaf->problem = psprintf("the table needs REPLICA IDENTITY FULL, under which its updates "
+								 "would fail, since publication \"%s\" omits its generated columns",
+								 omitting);
+		leaf->remedy =
+			"Give that publication publish_generated_columns = stored, or use capture => 'trigger'.";
+	}
+	else if (leaf->obstructs)
+	{
+		leaf->problem = "the table has a virtual generated column and needs REPLICA IDENTITY FULL, "
+						"so its updates would fail while it is published";
+		leaf->remedy =
+			"Use capture => 'trigger', or copy the table by its key and without a filter.";
+	}
 }
 
 static LeafState *
@@ -188,6 +220,8 @@ read_state(const Answer *answer, int row)
 	leaf->restore_sql = psprintf("ALTER TABLE ONLY %s REPLICA IDENTITY %s", leaf->name,
 								 repl_pg_text(answer, row, STATE_RESTORE_CLAUSE));
 	leaf->has_publication = repl_pg_flag(answer, row, STATE_HAS_PUBLICATION);
+	leaf->obstructs =
+		(leaf->needs_full || leaf->is_full) && repl_pg_flag(answer, row, STATE_HAS_VIRTUAL);
 	if (leaf->wanted)
 		find_problem(leaf, answer, row);
 	return leaf;

@@ -74,4 +74,5 @@ const CaptureMethods repl_pg_log_capture = {
 	.barrier = repl_log_barrier,
 	.reached = repl_log_reached,
 	.probe = repl_log_probe,
+	.succeeds = repl_log_succeeds,
 };

@@ -57,6 +57,10 @@ extern SourceProbe repl_log_probe(Source *source, const char *position);
 /* Raises ERRCODE_REPL_HELD if the source's past is not what we read.  Updates "started". */
 extern void repl_log_require_same_past(PgSource *source, LogPosition *position, int64 started);
 
+/* failover.c */
+
+extern bool repl_log_succeeds(Source *source, const char *former, const char *position);
+
 /* leaves.c */
 
 /* A leaf that the feeds want, that we publish, or whose replica identity we remember. */
@@ -74,6 +78,7 @@ typedef struct LeafState
 	const char *own_identity; /* as we remember it */
 	const char *restore_sql;
 	bool has_publication; /* the flow's publication exists */
+	bool obstructs;		  /* while it is published, the source refuses its updates */
 	const char *problem;  /* why it cannot be captured, or NULL */
 	const char *remedy;
 } LeafState;

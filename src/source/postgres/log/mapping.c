@@ -92,10 +92,15 @@ repl_mapping_create(const Feed *feed, const PgoutputColumn *columns, int ncolumn
 	for (int i = 0; i < table->ncolumns; i++)
 	{
 		mapping->columns[i] = (MappedColumn){.from = -1, .fallback = CELL_ABSENT};
-		if (table->columns[i].generated != NULL)
-			continue;
 
 		int from = find_column(columns, ncolumns, table->columns[i].name, expected);
+
+		/* We compute these, though from 18 on the stored ones are sent. */
+		if (table->columns[i].generated != NULL)
+		{
+			expected += from >= 0;
+			continue;
+		}
 
 		/* Only their order tells that two columns have traded names. */
 		mapping->exact &= from == expected || repl_pg_facts(feed->table)->partitioned;

@@ -96,13 +96,17 @@ repl_peek_close(Peek *peek)
 	pfree(peek);
 }
 
-/* The head is empty rather than take the source's last free slot. */
+/*
+ * The head is empty rather than take the source's last free slot, or get ahead of the standbys
+ * that our slot must wait for, which a copy does not.
+ */
 static char *
 copy_slot_sql(const Peek *peek, const char *copy)
 {
 	return psprintf("SELECT " UINT64_FORMAT ", (SELECT pg_copy_logical_replication_slot(slot_name,"
 					"   %s, true) FROM pg_replication_slots WHERE slot_name = %s"
 					"   AND age(catalog_xmin) >= " FEWEST_TRANSACTIONS
+					"   AND coalesce(current_setting('synchronized_standby_slots', true), '') = ''"
 					"   AND (SELECT count(*) + 2 FROM pg_replication_slots)"
 					"     <= current_setting('max_replication_slots')::int4)",
 					peek->from.lsn, copy, repl_log_literal(peek->source));

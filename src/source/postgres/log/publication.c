@@ -86,9 +86,14 @@ plan_creation(PgSource *source, void *arg)
 {
 	List *identities = held_identities(repl_log_leaf_states(source, NIL));
 
+	/* 18 refuses to update a table whose replica identity has a column that is not published. */
+	const char *options =
+		repl_pg_major(source) >= 18 ? " WITH (publish_generated_columns = stored)" : "";
+
 	return repl_pg_add_step(NIL,
-							psprintf("%s; CREATE PUBLICATION %s; %s", drop_sql(source),
-									 repl_log_identifier(source), comment_sql(source, identities)),
+							psprintf("%s; CREATE PUBLICATION %s%s; %s", drop_sql(source),
+									 repl_log_identifier(source), options,
+									 comment_sql(source, identities)),
 							NIL);
 }
 
@@ -147,9 +152,24 @@ plan_capture(PgSource *source, void *feeds)
 	return list_concat(steps, full_steps);
 }
 
+/* DDL has made these unfit.  The application must not go on failing along with the flow. */
+static List *
+plan_withdrawal(PgSource *source, void *feeds)
+{
+	List *leaves = repl_log_leaf_states(source, feeds);
+	List *obstructing = NIL;
+
+	foreach_item (LeafState, leaf, leaves)
+		if (leaf->published && leaf->obstructs)
+			obstructing = lappend(obstructing, leaf);
+	return add_membership_steps(NIL, source, "DROP", obstructing);
+}
+
 void
 repl_log_capture(Source *source, List *feeds)
 {
+	if (repl_pg_major((PgSource *) source) >= 18)
+		repl_pg_alter((PgSource *) source, plan_withdrawal, feeds);
 	repl_pg_alter((PgSource *) source, plan_capture, feeds);
 	repl_pg_wait_out_writers((PgSource *) source, repl_pg_leaf_ids(feeds));
 }

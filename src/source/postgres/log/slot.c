@@ -129,9 +129,9 @@ create_slot(PgSource *source)
 	Answer *answer = repl_pg_query(
 		connection, psprintf("BEGIN; SET LOCAL lock_timeout = 0;"
 							 " SELECT lsn - '0/0', " STARTED_SQL
-							 " FROM pg_create_logical_replication_slot(%s, 'pgoutput');"
+							 " FROM pg_create_logical_replication_slot(%s, 'pgoutput'%s);"
 							 " COMMIT",
-							 name));
+							 name, repl_pg_major(source) >= 17 ? ", failover => true" : ""));
 
 	connection->watch = (Watch){0};
 	if (source->control != NULL)

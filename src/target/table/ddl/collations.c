@@ -9,6 +9,7 @@
 #include "nodes/value.h"
 #include "utils/builtins.h"
 
+#include "compat.h"
 #include "target/table/ddl/ddl.h"
 
 const char *
@@ -41,6 +42,10 @@ repl_ddl_collation_definition(const SourceCollation *collation, const char *home
 	if (collation->provider == COLLPROVIDER_LIBC)
 		return psprintf("CREATE COLLATION %s (lc_collate = %s, lc_ctype = %s)", name, locale,
 						collation->ctype != NULL ? quote_literal_cstr(collation->ctype) : locale);
+	/* The built-in provider's locales all sort by code point, as "C" does in UTF-8. */
+	if (collation->provider != COLLPROVIDER_ICU && !HAS_BUILTIN_LOCALES)
+		return psprintf("CREATE COLLATION %s (lc_collate = 'C', lc_ctype = '%s')", name,
+						repl_text_equal(collation->locale, "C") ? "C" : "C.UTF-8");
 	return psprintf("CREATE COLLATION %s (provider = %s, locale = %s, deterministic = %s)", name,
 					collation->provider == COLLPROVIDER_ICU ? "icu" : "builtin", locale,
 					collation->deterministic ? "true" : "false");
