@@ -11,6 +11,14 @@
 
 #include "support/support.h"
 
+/* A package has every connector, but only recommends their libraries. */
+static void
+advise_on_library(void *packages)
+{
+	errcode(ERRCODE_FEATURE_NOT_SUPPORTED);
+	errhint("Install %s.", (const char *) packages);
+}
+
 void *
 repl_module_function(const char *name, const char *function, const char *packages)
 {
@@ -21,5 +29,13 @@ repl_module_function(const char *name, const char *function, const char *package
 				errmsg("the %s connector is not installed", name),
 				errdetail("There is no file \"%s\".", path),
 				errhint("Install %s, then run make and make install again.", packages));
-	return (void *) load_external_function(path, function, true, NULL);
+
+	ErrorContextCallback advice = {error_context_stack, advise_on_library, (void *) packages};
+
+	error_context_stack = &advice;
+
+	void *address = (void *) load_external_function(path, function, true, NULL);
+
+	error_context_stack = advice.previous;
+	return address;
 }
