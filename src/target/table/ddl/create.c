@@ -23,7 +23,7 @@ typedef struct Move
 	const char *name;
 } Move;
 
-static bool
+static inline bool
 is_indexed(const Layout *layout, int column)
 {
 	foreach_item (LayoutIndex, index, layout->indexes)
