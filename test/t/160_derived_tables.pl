@@ -151,6 +151,34 @@ sub test_transactions ()
 	return;
 }
 
+# Each client keeps to rows of its own, so only the derived tables could make one fail.
+sub test_writers ()
+{
+	my $database = shop(derive('sales', $BY_REGION) . derive('names', 'SELECT DISTINCT name FROM customers')
+		  . derive('amounts', 'SELECT max(amount) FROM orders'));
+	my @changes = (
+		'UPDATE orders SET amount = amount + 1 WHERE id = :client_id + 1',
+		'UPDATE customers SET name = random(), region = (random() * 2)::int WHERE id = :client_id + 1');
+	my $writers = $database->start_writers(<<~"SQL", qw(--client 3 --verbose-errors));
+		\\if random(0, 1)
+		BEGIN ISOLATION LEVEL REPEATABLE READ;
+		$changes[0];
+		$changes[1];
+		\\else
+		BEGIN;
+		$changes[1];
+		$changes[0];
+		\\endif
+		COMMIT;
+		SQL
+
+	$database->wait_for('SELECT min(increments) > 300 FROM replication.derived_tables');
+	is($database->sql('SELECT wrong()'), '', 'writers change the inputs in either order');
+	$writers->stop;
+	unlike($server->log_text, qr/deadlock detected|could not serialize access due/, 'and none fails for it');
+	return;
+}
+
 sub test_effort ()
 {
 	my $database = shop(<<~'SQL' . derive('sales', $BY_REGION) . derive('pairs', 'SELECT a.id FROM orders a JOIN orders b USING (note)'));
@@ -342,6 +370,7 @@ sub test_rights ()
 test_kinds();
 test_values();
 test_transactions();
+test_writers();
 test_effort();
 test_partitions();
 test_ddl();

@@ -45,6 +45,12 @@ sub test_life_of_a_flow ()
 	$target->sql('UPDATE orders SET amount = 0 WHERE id < 30; DELETE FROM orders WHERE id > 4990');
 	is_current($flow->call('repair'), 'and a repair');
 	follows($flow, q{BEGIN; TRUNCATE orders; INSERT INTO orders VALUES (1, 1, 1, 'a'); COMMIT}, 'and TRUNCATE');
+
+	$target->sql(derive('shares', 'SELECT 100 / amount AS share FROM orders'));
+	$flow->source->sql('UPDATE orders SET amount = 0');
+	$flow->fails_with(qr/division by zero.*derived table public.shares/, 'an error in the query stops the flow');
+	$target->sql('DROP TABLE shares');
+	is_current($flow->resume, 'and nothing is lost');
 	$flow->finish;
 	return;
 }
