@@ -51,6 +51,7 @@
 		index, (reverse) ? BTGreaterStrategyNumber : BTLessStrategyNumber, support)
 #define index_beginscan(table, index, snapshot, instrument, nkeys, norderbys)                      \
 	index_beginscan(table, index, snapshot, nkeys, norderbys)
+#define flatten_group_exprs(root, query, node) (node)
 #define populate_compact_attribute(descriptor, position) ((void) 0)
 
 static inline Size

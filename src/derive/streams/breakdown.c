@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 
+#include "compat.h"
 #include "derive/streams/recipe.h"
 
 /* window_start and window_end. */
@@ -364,6 +365,8 @@ repl_window_break_down(Recipe *recipe, Query *query)
 	Breakdown *breakdown = &recipe->breakdown;
 
 	check_clauses(query);
+	query->targetList = (List *) flatten_group_exprs(NULL, query, (Node *) query->targetList);
+	query->havingQual = flatten_group_exprs(NULL, query, query->havingQual);
 
 	int stream_index = find_stream(query, recipe->stream);
 	Lifting lifting = {.keys = find_keys(recipe, query), .merges = true};
