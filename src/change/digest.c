@@ -117,7 +117,7 @@ repl_digest_query(const Digest *digest, char *const *columns, const char *from)
 {
 	return psprintf(
 		"SELECT range, count(*), (sum(hash) %% 9223372036854775807)::int8"
-		" FROM ((SELECT %s, %s FROM %s) UNION ALL SELECT 0, 0 FROM generate_series(1, 0))"
+		" FROM ((SELECT %s, %s FROM %s) UNION ALL SELECT 0, 0::int8 FROM generate_series(1, 0))"
 		"   hashed (range, hash) GROUP BY 1",
 		range_of_row(digest, columns), hash_of_columns(digest->layout, columns, false), from);
 }
