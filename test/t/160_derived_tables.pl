@@ -174,6 +174,7 @@ sub test_writers ()
 
 	$database->wait_for('SELECT min(increments) > 300 FROM replication.derived_tables');
 	is($database->sql('SELECT wrong()'), '', 'writers change the inputs in either order');
+	follows($database, 'while derived tables come and go', (derive('more', $BY_REGION), 'DROP TABLE more') x 5);
 	$writers->stop;
 	unlike($server->log_text, qr/deadlock detected|could not serialize access due/, 'and none fails for it');
 	return;

@@ -17,7 +17,6 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/analyze.h"
 #include "parser/parse_relation.h"
-#include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -103,10 +102,8 @@ choose_incremental(Creation *creation)
 {
 	plant_tree(creation);
 	foreach_item (InputTable, input, creation->tree->inputs)
-	{
-		LockRelationOid(input->relation, ShareRowExclusiveLock);
 		creation->table.inputs = lappend_oid(creation->table.inputs, input->relation);
-	}
+	repl_lock_together(creation->table.inputs, ShareRowExclusiveLock);
 	plant_tree(creation);
 	creation->table.reason = "The query's changes follow from those of its inputs.";
 }

@@ -13,7 +13,6 @@
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
@@ -30,20 +29,21 @@ find_relation(const RangeVar *name)
 	return name == NULL ? InvalidOid : RangeVarGetRelid(name, NoLock, true);
 }
 
-/* Writers lock an input before the derived table, so whoever drops its triggers must do so too. */
+/* Dropping a derived table drops the triggers on its inputs. */
 static void
-lock_inputs_first(const DropStmt *drop)
+lock_with_inputs(const DropStmt *drop)
 {
+	List *relations = NIL;
+
 	foreach_item (List, name, drop->objects)
 	{
 		Oid relation = find_relation(makeRangeVarFromNameList(name));
 		DerivedTable *table = OidIsValid(relation) ? repl_derived_find(relation) : NULL;
 
-		if (table == NULL || !has_privs_of_role(GetUserId(), repl_relation_owner(relation)))
-			continue;
-		for (int i = 0; i < list_length(table->inputs); i++)
-			LockRelationOid(list_nth_oid(table->inputs, i), AccessExclusiveLock);
+		if (table != NULL && has_privs_of_role(GetUserId(), repl_relation_owner(relation)))
+			relations = lappend_oid(list_concat(relations, table->inputs), relation);
 	}
+	repl_lock_together(relations, AccessExclusiveLock);
 }
 
 static void
@@ -169,7 +169,7 @@ before_statement(Node *statement)
 								 : IsA(statement, DropOwnedStmt))
 		repl_derived_tie_parts();
 	if (IsA(statement, DropStmt) && ((DropStmt *) statement)->removeType == OBJECT_TABLE)
-		lock_inputs_first((DropStmt *) statement);
+		lock_with_inputs((DropStmt *) statement);
 	else if (IsA(statement, AlterTableStmt))
 		check_alter_table((AlterTableStmt *) statement);
 	else if (IsA(statement, ViewStmt))

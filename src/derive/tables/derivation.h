@@ -16,6 +16,7 @@
 #ifndef REPL_DERIVATION_H
 #define REPL_DERIVATION_H
 
+#include "storage/lockdefs.h"
 #include "utils/tuplestore.h"
 
 #include "catalog/derived.h"
@@ -184,13 +185,15 @@ extern Oid repl_store_being_written;
 
 extern void repl_derived_ddl_init(void);
 
-/* objects.c.  An "action" completes "cannot ...", in the last two before the table's name. */
+/* objects.c */
 
 extern void repl_derived_objects_init(void);
+/* "action" completes "cannot ..."; the next two add the relation's name to it. */
 extern void repl_refuse_if_read(Oid relation, AttrNumber column, bool only_incremental,
 								const char *action);
 extern void repl_refuse_if_followed(Oid relation, const char *action);
 extern void repl_refuse_if_derived(Oid relation, const char *action);
+extern void repl_lock_together(const List *relations, LOCKMODE mode);
 /* Has the derived tables with these ids (int) recomputed. */
 extern void repl_upset_all(const List *ids);
 /* Removes from the catalog those that have just been dropped, and their indexes from the inputs. */

@@ -15,12 +15,16 @@
 #include "common/string.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "catalog/records.h"
 #include "derive/tables/derivation.h"
 #include "derive/tables/derived.h"
+
+/* After that, tables that are never free at once are waited for in turn. */
+#define LOCK_ATTEMPTS 200
 
 static object_access_hook_type next_access;
 
@@ -200,6 +204,38 @@ repl_derived_tie_parts(void)
 		recordDependencyOn(&part->object, &(ObjectAddress){RelationRelationId, part->table, 0},
 						   DEPENDENCY_INTERNAL);
 	CommandCounterIncrement();
+}
+
+/* Returns 0, or releases what it took and returns the relation that was not free. */
+static Oid
+lock_all_or_none(const List *relations, Oid awaited, LOCKMODE mode)
+{
+	LockRelationOid(awaited, mode);
+	for (int i = 0; i < list_length(relations); i++)
+	{
+		if (ConditionalLockRelationOid(list_nth_oid(relations, i), mode))
+			continue;
+		for (int taken = 0; taken < i; taken++)
+			UnlockRelationOid(list_nth_oid(relations, taken), mode);
+		UnlockRelationOid(awaited, mode);
+		return list_nth_oid(relations, i);
+	}
+	return InvalidOid;
+}
+
+/* Writers take these in any order, so waiting for one while holding another invites a deadlock. */
+void
+repl_lock_together(const List *relations, LOCKMODE mode)
+{
+	Oid awaited = relations == NIL ? InvalidOid : linitial_oid(relations);
+
+	for (int attempt = 0; OidIsValid(awaited) && attempt < LOCK_ATTEMPTS; attempt++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		awaited = lock_all_or_none(relations, awaited, mode);
+	}
+	for (int i = 0; i < list_length(relations); i++)
+		LockRelationOid(list_nth_oid(relations, i), mode);
 }
 
 void
