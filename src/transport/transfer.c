@@ -283,8 +283,8 @@ report_failure(const Transport *transport, const Url *url, CURLcode code)
 			: errhint("Check the server's %s, and that the service is up.", peer->address_option));
 }
 
-static void
-pause_for(long milliseconds)
+void
+repl_transport_pause(long milliseconds)
 {
 	TimestampTz end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
 
@@ -307,7 +307,8 @@ back_off(Transport *transport, int retry)
 	curl_easy_getinfo(transport->easy, CURLINFO_RETRY_AFTER, &seconds);
 	if (seconds > transport->peer.timeout_ms / 1000)
 		return false;
-	pause_for(seconds > 0 ? seconds * 1000 : Min(FIRST_BACK_OFF_MS << retry, LONGEST_BACK_OFF_MS));
+	repl_transport_pause(seconds > 0 ? seconds * 1000
+									 : Min(FIRST_BACK_OFF_MS << retry, LONGEST_BACK_OFF_MS));
 	return true;
 }
 

@@ -58,6 +58,8 @@ typedef struct Reply
 extern Transport *repl_transport_create(Peer peer);
 /* Returns a reply of any status, and follows no redirect. */
 extern Reply repl_transport_send(Transport *transport, const Request *request);
+/* Can be interrupted. */
+extern void repl_transport_pause(long milliseconds);
 
 /* Does the status say that the server is overloaded or out of order? */
 static inline bool

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "common/base64.h"
+#include "mb/pg_wchar.h"
 
 #include "transport/url.h"
 #include "transport/words.h"
@@ -53,4 +54,22 @@ repl_http_excerpt(const char *text)
 		if ((unsigned char) *at < ' ' || IS_HIGHBIT_SET(*at))
 			*at = ' ';
 	return excerpt;
+}
+
+void
+repl_http_malformed(const char *problem, ...)
+{
+	char detail[256];
+	va_list arguments;
+
+	va_start(arguments, problem);
+	vsnprintf(detail, sizeof(detail), problem, arguments);
+	va_end(arguments);
+	detail[pg_mbcliplen(detail, (int) strlen(detail),
+						sizeof(detail) - 1 - MAX_MULTIBYTE_CHAR_LEN)] = '\0';
+	ereport(
+		ERROR, errcode(ERRCODE_FDW_INVALID_STRING_FORMAT),
+		errmsg("could not understand the server's reply"), errdetail("%s", detail),
+		errhint(
+			"Check the server's address, and its protocol and the table's path if it has those."));
 }

@@ -21,4 +21,7 @@ extern char *repl_http_base64(const void *bytes, int length);
 /* The start of a peer's text, made fit for a message. */
 extern char *repl_http_excerpt(const char *text);
 
+/* Raises an error about a reply that is not what it should be.  "problem" is a sentence. */
+extern _Noreturn void repl_http_malformed(const char *problem, ...) pg_attribute_printf(1, 2);
+
 #endif /* REPL_TRANSPORT_WORDS_H */

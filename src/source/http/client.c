@@ -9,7 +9,7 @@
 #include "mb/pg_wchar.h"
 
 #include "source/http/client.h"
-#include "source/http/json.h"
+#include "transport/json.h"
 #include "support/support.h"
 #include "transport/words.h"
 
@@ -23,22 +23,6 @@ struct Client
 	Transport *transport;
 	const char *credentials; /* as they are sent; NULL if there are none, or none yet */
 };
-
-void
-repl_http_malformed(const char *problem, ...)
-{
-	char detail[256];
-	va_list arguments;
-
-	va_start(arguments, problem);
-	vsnprintf(detail, sizeof(detail), problem, arguments);
-	va_end(arguments);
-	detail[pg_mbcliplen(detail, (int) strlen(detail),
-						sizeof(detail) - 1 - MAX_MULTIBYTE_CHAR_LEN)] = '\0';
-	ereport(ERROR, errcode(ERRCODE_FDW_INVALID_STRING_FORMAT),
-			errmsg("could not understand the server's reply"), errdetail("%s", detail),
-			errhint("Check the server's url and protocol, and the table's path."));
-}
 
 static char *
 basic_credentials(const char *user, const char *password)

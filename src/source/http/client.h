@@ -7,6 +7,7 @@
 
 #include "source/http/options.h"
 #include "transport/transfer.h"
+#include "transport/words.h"
 
 typedef struct Client Client;
 
@@ -17,8 +18,5 @@ extern Client *repl_client_create(const HttpServer *server);
 extern Reply repl_client_get(Client *client, const Url *url, List *headers);
 /* Raises the error that the reply's status stands for, if any. */
 extern void repl_client_require_success(const Client *client, const Reply *reply);
-
-/* Raises an error about a reply that is not what it should be.  "problem" is a sentence. */
-extern _Noreturn void repl_http_malformed(const char *problem, ...) pg_attribute_printf(1, 2);
 
 #endif /* REPL_HTTP_CLIENT_H */

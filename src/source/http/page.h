@@ -5,7 +5,7 @@
 #ifndef REPL_HTTP_PAGE_H
 #define REPL_HTTP_PAGE_H
 
-#include "source/http/json.h"
+#include "transport/json.h"
 #include "source/http/xml.h"
 
 /* Has either a JSON value or an element. */

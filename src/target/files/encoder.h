@@ -9,7 +9,7 @@
 
 #include "nodes/bitmapset.h"
 
-#include "target/files/draft.h"
+#include "transport/draft.h"
 #include "target/files/options.h"
 
 #define RECORD_TAKEN (-1)

@@ -7,7 +7,7 @@
 #ifndef REPL_FILES_STORE_H
 #define REPL_FILES_STORE_H
 
-#include "target/files/draft.h"
+#include "transport/draft.h"
 #include "target/files/options.h"
 
 typedef struct Store Store;

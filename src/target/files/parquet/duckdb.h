@@ -9,7 +9,7 @@
 #ifndef REPL_FILES_DUCKDB_H
 #define REPL_FILES_DUCKDB_H
 
-#include "target/files/draft.h"
+#include "transport/draft.h"
 
 /* Most rows in a chunk. */
 #define DUCK_CHUNK_ROWS 2048

@@ -13,7 +13,7 @@
 #include "miscadmin.h"
 #include "pgtime.h"
 
-#include "target/files/draft.h"
+#include "transport/draft.h"
 #include "target/files/stores/dialect.h"
 #include "transport/words.h"
 

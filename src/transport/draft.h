@@ -4,8 +4,8 @@
  *
  * It is closed and removed when the memory context in which it was made goes.
  */
-#ifndef REPL_FILES_DRAFT_H
-#define REPL_FILES_DRAFT_H
+#ifndef REPL_TRANSPORT_DRAFT_H
+#define REPL_TRANSPORT_DRAFT_H
 
 #include "lib/stringinfo.h"
 
@@ -27,4 +27,4 @@ extern void repl_draft_drain(Draft *draft, StringInfo bytes);
 /* Reports errno, and "action" as in "could not ...".  The path may be NULL, as a draft's. */
 extern _Noreturn void repl_file_failure(const char *action, const char *path);
 
-#endif /* REPL_FILES_DRAFT_H */
+#endif /* REPL_TRANSPORT_DRAFT_H */

@@ -2,8 +2,8 @@
  * json.h
  *	  Walks a reply with the server's JSON lexer.  No tree is built, and numbers keep their digits.
  */
-#ifndef REPL_HTTP_JSON_H
-#define REPL_HTTP_JSON_H
+#ifndef REPL_TRANSPORT_JSON_H
+#define REPL_TRANSPORT_JSON_H
 
 #include "transport/transfer.h"
 
@@ -18,6 +18,8 @@ typedef struct JsonCursor JsonCursor;
 
 /* Raises an error unless the body is one valid value in UTF-8. */
 extern Json repl_json_parse(const Reply *reply);
+/* Of text in the database's encoding.  Missing unless it is one valid value. */
+extern Json repl_json_read(const char *text);
 
 static inline bool
 repl_json_is_object(Json value)
@@ -40,4 +42,10 @@ extern Json repl_json_member(Json object, const char *name);
 /* A string's content; NULL for null or a missing value; anything else as it is written. */
 extern char *repl_json_text(Json value);
 
-#endif /* REPL_HTTP_JSON_H */
+static inline char *
+repl_json_member_text(Json object, const char *name)
+{
+	return repl_json_text(repl_json_member(object, name));
+}
+
+#endif /* REPL_TRANSPORT_JSON_H */

@@ -14,7 +14,7 @@
 #include "miscadmin.h"
 #include "storage/fd.h"
 
-#include "target/files/draft.h"
+#include "transport/draft.h"
 
 /* As with COPY, the folder's permissions decide who may read. */
 #define READABLE_BY_ALL 0644

@@ -9,8 +9,8 @@
 #include "miscadmin.h"
 
 #include "compat.h"
-#include "source/http/client.h"
-#include "source/http/json.h"
+#include "transport/words.h"
+#include "transport/json.h"
 #include "support/support.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
@@ -28,18 +28,36 @@ new_lexer(Json value, bool unescape)
 										unescape);
 }
 
+static Json
+read_document(const char *text, int *last_line)
+{
+	text += strspn(text, " \t\r\n");
+	Json document = {(char *) text, (int) strlen(text)};
+	JsonLexContext *lexer = new_lexer(document, false);
+	bool is_valid = pg_parse_json(lexer, &nullSemAction) == JSON_SUCCESS;
+
+	*last_line = lexer->line_number;
+	return is_valid ? document : (Json){0};
+}
+
+Json
+repl_json_read(const char *text)
+{
+	int line;
+
+	return read_document(text, &line);
+}
+
 Json
 repl_json_parse(const Reply *reply)
 {
 	int mark = strncmp(reply->body, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
-	char *text = pg_any_to_server(reply->body + mark, reply->length - mark, PG_UTF8);
+	int line;
+	Json document =
+		read_document(pg_any_to_server(reply->body + mark, reply->length - mark, PG_UTF8), &line);
 
-	text += strspn(text, " \t\r\n");
-	Json document = {text, (int) strlen(text)};
-	JsonLexContext *lexer = new_lexer(document, false);
-
-	if (pg_parse_json(lexer, &nullSemAction) != JSON_SUCCESS)
-		repl_http_malformed("It is not valid JSON, in line %d.", lexer->line_number);
+	if (document.length == 0)
+		repl_http_malformed("It is not valid JSON, in line %d.", line);
 	return document;
 }
 
