@@ -2,7 +2,7 @@
 package Bench::Group::Derived;
 
 use v5.36;
-use Bench::Catalog qw(benchmark built_in entry in_unit);
+use Bench::Catalog qw(benchmark built_in entry);
 use POSIX qw(ceil);
 use Replication::Test::Flow;
 
@@ -31,12 +31,14 @@ sub contests ($class)
 		benchmark('derived_drain', 'Drain pgbench transactions, with a derived table in place', $drain, built_in('pgbench', 1)));
 }
 
+# The floor is the same commit with no derived table, and so mostly the wait for the disk.
 sub _one_row ($table, $assignment)
 {
 	my $ours = entry('sales', $table, sub ($trial) { _change($trial, $table, $assignment) });
 	my $refresh = { entry => entry('sales', 'REFRESH MATERIALIZED VIEW', \&_refresh), goal => 100 };
 	my $title = "Commit a change to one row of $table, under a join with an aggregate";
-	return in_unit('ms', benchmark("derived_$table", $title, { %$ours, needs_extension => 1 }, $refresh));
+	my $floor = entry('sales', "$table alone", sub ($trial) { _fill($trial, ''); _time_changes($trial, $table, $assignment) });
+	return { benchmark("derived_$table", $title, { %$ours, needs_extension => 1 }, $refresh)->%*, unit => 'ms', floor => $floor };
 }
 
 sub _fill ($trial, $sql)
@@ -47,18 +49,24 @@ sub _fill ($trial, $sql)
 
 sub _derive ($query) { return "SELECT replication.create_derived_table('derived', '$query')" }
 
-sub _change ($trial, $table, $assignment)
+sub _time_changes ($trial, $table, $assignment)
 {
-	_fill($trial, 'CREATE EXTENSION replication CASCADE;' . _derive($SALES));
 	my $rows = $trial->work->{$table};
 	my $figures = $trial->timed(sub { $trial->target->sql(<<~"SQL") });
 		DO \$\$ BEGIN
 			FOR i IN 1..$CHANGES LOOP UPDATE $table SET $assignment WHERE id = 1 + i * 7919 % $rows; COMMIT; END LOOP;
 		END \$\$
 		SQL
+	return { ms => 1000 * $figures->{s} / $CHANGES };
+}
+
+sub _change ($trial, $table, $assignment)
+{
+	_fill($trial, 'CREATE EXTENSION replication CASCADE;' . _derive($SALES));
+	my $figures = _time_changes($trial, $table, $assignment);
 	my ($kept, $computed) = $trial->target->checksums('TABLE derived', $SALES);
 	die "the derived table differs from its query\n" if $kept ne $computed;
-	return { ms => 1000 * $figures->{s} / $CHANGES };
+	return $figures;
 }
 
 sub _refresh ($trial)
