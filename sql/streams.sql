@@ -71,6 +71,13 @@ INSERT INTO readings VALUES ('2000-01-01 00:00:35', 2, 45), ('2000-01-01 00:00:4
 SELECT flush_stream('readings');
 TABLE excess ORDER BY sensor;
 
+-- Keys that the query does not select are added.
+SELECT create_window('totals', $$
+    SELECT sensor, sum(value) FROM readings JOIN limits USING (sensor) GROUP BY sensor, most, value > 40
+    HAVING sum(value) > most ORDER BY max(value)$$, size => '1 day');
+TABLE totals ORDER BY sensor;
+SELECT drop_window('totals');
+
 -- Final results wait for the window's end and the lateness.
 SELECT create_window('closed', 'SELECT count(*) FROM readings', size => '1 hour', emit => 'final', lateness => '20 min');
 TABLE closed;
@@ -154,7 +161,8 @@ SELECT format('SELECT create_window(''x'', %L, size => ''1 s'')', query) FROM un
     'SELECT count(*) FROM readings',
     'SELECT count(*) FROM (TABLE tags) t',
     'SELECT tag FROM tags',
-    'SELECT count(*) FROM tags GROUP BY tag',
+    'SELECT count(*) FROM tags GROUP BY window_start',
+    'SELECT tag FROM tags GROUP BY 1 HAVING count(*) > (SELECT count(*) / 2 FROM tags)',
     'SELECT count(*) FROM tags a, tags b',
     'SELECT count(*) FROM readings LEFT JOIN tags ON true',
     'SELECT count(*), rank() OVER () FROM tags',

@@ -19,7 +19,7 @@ sub new_stream ($name, $arguments = '')
 	$database->sql(<<~"SQL");
 		CREATE EXTENSION replication CASCADE;
 		SELECT replication.create_stream('events', 'at timestamptz, k int', lateness => '0' $arguments);
-		SELECT replication.create_window('minutes', 'SELECT count(*) AS n, 1 / min(k) AS x FROM events', size => '1 min');
+		SELECT replication.create_window('minutes', 'SELECT count(*) AS n FROM events', size => '1 min');
 		SQL
 	return $database;
 }
@@ -49,12 +49,24 @@ sub test_open_writers ()
 	eventually($database, 'SELECT count(*) FROM minutes_state', 1, 'then the state of closed windows goes');
 	eventually($database, q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'replication chore'},
 		0, 'and no worker stays');
+	return;
+}
 
-	$database->sql(event('06:00', 0));
-	my $error = q{SELECT last_error FROM replication.streams WHERE name = 'minutes'};
-	eventually($database, $error, 'division by zero', 'the view shows why a window is stuck');
-	$database->sql(event('06:01', -1));
-	eventually($database, "$MINUTES WHERE ($error) IS NULL", '00=2 01=2 05=1 06=2', 'and it goes on once it can');
+sub test_failing_rows ($kind, $expected)
+{
+	my $database = new_stream('failing');
+	my $query = 'SELECT k, 6 / (count(*) - 2) AS x FROM events GROUP BY k';
+	my $rows = q{SELECT string_agg(k || '=' || x, ' ' ORDER BY window_start, k) FROM ratios};
+	my $error = q{SELECT last_error FROM replication.streams WHERE name = 'ratios'};
+	$database->sql("SELECT replication.create_window('ratios', '$query', $kind);"
+		  . q{INSERT INTO events SELECT '2020-01-01 10:00', unnest('{1,2,2,3,3,3,4,4}'::int[]);} . event('09:00', 5));
+	$database->wait_for(q{SELECT safe_clock = '2020-01-01 10:09' FROM replication.stream_items WHERE kind = 'stream'});
+	$database->sql(event('09:00', 6));
+	eventually($database, $rows, $expected =~ s/ ?[24]=0//gr, "$kind: a row that fails holds up no other");
+	like($database->sql($error), qr/^division by zero, for key \([24]\) in the window from 2020.*ratios_definition/, 'and is named');
+	$database->sql(q{CREATE OR REPLACE VIEW ratios_definition AS
+		SELECT k, coalesce(6 / nullif(count(*) - 2, 0), 0) AS x FROM events GROUP BY k});
+	eventually($database, "$rows WHERE ($error) IS NULL", $expected, 'it is written once it can be, though its window has closed');
 	return;
 }
 
@@ -128,6 +140,9 @@ sub test_rights ()
 	$owner->sql(event('00:02'));
 	eventually($database, q{SELECT last_error ~ 'security-restricted' FROM replication.streams WHERE name = 'who'},
 		't', 'no trigger on the results is left to run as the worker');
+	like($database->error("BEGIN; ALTER TABLE $_ OWNER TO writer; SELECT replication.flush_stream('events')"),
+		qr/"$_" has another owner/, "nor as the window's owner, by someone who was given $_")
+	  for qw(who who_state);
 	$database->sql('ALTER TABLE events OWNER TO writer');
 	like($writer->error(event('00:03')), qr/may not read all of stream/, 'a window gets no events that its owner may not read');
 	return;
@@ -162,10 +177,47 @@ sub test_restore ()
 	return;
 }
 
+# A stream without retention has an access method of its own.
+sub test_storage ()
+{
+	my $database = new_stream('storage');
+	$database->sql(<<~"SQL");
+		BEGIN; TRUNCATE events; COPY events FROM STDIN (FREEZE, FORMAT csv);
+		2020-01-01 10:00:00,1
+		\\.
+		COMMIT;
+		VACUUM (FREEZE, ANALYZE) events; VACUUM FULL events;
+		ALTER TABLE events ADD note float8 DEFAULT random(); ALTER TABLE events ALTER note TYPE text;
+		ALTER TABLE events SET UNLOGGED; ALTER TABLE events SET LOGGED;
+		MERGE INTO events USING (SELECT) s ON false WHEN NOT MATCHED THEN INSERT VALUES ('2020-01-01 10:00', 1, repeat('x', 100000));
+		UPDATE events SET k = 2; DELETE FROM events;
+		SQL
+	eventually($database, $MINUTES, '00=2', 'it takes maintenance like any table');
+
+	my $standby = $server->copy('standby', has_streaming => 1);
+	my $copy = $standby->database($database->name);
+	is($copy->sql("SELECT ($MINUTES), (SELECT count(*) FROM events), max(events) FROM replication.streams"),
+		'00=2|0|2', 'a standby reads it');
+	$standby->promote;
+	$copy->sql(event('00:30'));
+	eventually($copy, $MINUTES, '00=3', 'and goes on once it is promoted');
+
+	$standby->append_conf('postgresql.conf', "shared_preload_libraries = ''");
+	$standby->restart;
+	like($copy->error(event('00:40')), qr/shared_preload_libraries/, 'without the library no event is lost');
+	$copy->sql('CREATE TABLE t (); DROP TABLE t; DROP EXTENSION replication CASCADE');
+	is($copy->sql($MINUTES), '00=3', 'results outlast the extension');
+	$standby->stop;
+	return;
+}
+
 test_open_writers();
+test_failing_rows(q{size => '2 min', slide => '1 min'}, join ' ', ('1=-6 2=0 3=6 4=0') x 2, ('5=-6 6=-6') x 2);
+test_failing_rows(q{gap => '1 min'}, '1=-6 2=0 3=6 4=0 5=-6 6=-6');
 test_silence();
 test_rights();
 test_restore();
+test_storage();
 
 my $manual = $server->new_database('manual');
 $manual->sql('CREATE EXTENSION replication CASCADE');

@@ -82,6 +82,19 @@ keeps_table(const Node *from, int index)
 			keeps_table(join->rarg, index));
 }
 
+static bool
+names_again(Node *node, const RangeTblEntry *stream)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RangeTblEntry))
+		return node != (const Node *) stream && ((RangeTblEntry *) node)->relid == stream->relid;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, names_again, (void *) stream,
+								 QTW_EXAMINE_RTES_BEFORE);
+	return expression_tree_walker(node, names_again, (void *) stream);
+}
+
 static int
 find_stream(const Query *query, Oid stream)
 {
@@ -101,6 +114,10 @@ find_stream(const Query *query, Oid stream)
 			refuse("TABLESAMPLE on its stream", "Use a condition in WHERE.");
 		found = list_nth_int(tables, i);
 	}
+	if (found != 0 && names_again((Node *) query, rt_fetch(found, query->rtable)))
+		refuse("its stream in a subquery",
+			   "That would read the stored events, not the window's. If you mean to, read them "
+			   "through a view.");
 	foreach_item (Node, from, query->jointree->fromlist)
 		if (keeps_table(from, found))
 			return found;

@@ -5,10 +5,12 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_oper.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
 
 #include "derive/streams/define.h"
 
@@ -137,14 +139,65 @@ first_stream_in(Oid definition)
 				"create_stream makes one."));
 }
 
+static char *
+key_name(const Query *query, const TargetEntry *key)
+{
+	const Var *column = (Var *) key->expr;
+	char *fallback = psprintf("key_%d", key->resno);
+
+	if (!IsA(column, Var) || column->varattno <= 0)
+		return fallback;
+
+	char *name = get_rte_attribute_name(rt_fetch(column->varno, query->rtable), column->varattno);
+
+	foreach_item (TargetEntry, entry, query->targetList)
+		if (repl_text_equal(entry->resname, name))
+			return fallback;
+	return name;
+}
+
+/* A result is found again by its keys, so those that the query does not select are added. */
+static void
+select_all_keys(Oid definition)
+{
+	Query *query = repl_definition_read(definition);
+	bool is_changed = false;
+
+	foreach_item (SortGroupClause, clause, query->groupClause)
+	{
+		TargetEntry *key = get_sortgroupclause_tle(clause, query->targetList);
+
+		if (!key->resjunk)
+			continue;
+		key->resname = key_name(query, key);
+		key->resjunk = false;
+		is_changed = true;
+	}
+	if (is_changed)
+		repl_sql_run("CREATE OR REPLACE VIEW %s AS %s", repl_relation_name(definition),
+					 pg_get_querydef(query, false));
+}
+
+static void
+explain_bounds(void *query)
+{
+	if (geterrcode() == ERRCODE_UNDEFINED_COLUMN &&
+		(strstr(query, "window_start") != NULL || strstr(query, "window_end") != NULL))
+		errhint("Write the query for one window; window_start and window_end are added to it.");
+}
+
 void
 repl_window_create(StreamItem *window, RangeVar *name, const char *query)
 {
 	NewName results = repl_name_resolve(name);
+	ErrorContextCallback frame = {error_context_stack, explain_bounds, (void *) query};
 
 	if (repl_parse_one(query, T_SelectStmt) == NULL)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("query must be one SELECT"));
+	error_context_stack = &frame;
 	create_definition(window, results, query);
+	error_context_stack = frame.previous;
+	select_all_keys(window->definition);
 
 	StreamItem *stream = first_stream_in(window->definition);
 	const char *type = format_type_be(repl_event_time(stream->relation).type);

@@ -14,6 +14,7 @@
 #include "parser/parsetree.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lmgr.h"
+#include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/timestamp.h"
@@ -119,6 +120,19 @@ repl_output_enter(const StreamItem *output)
 	return scope;
 }
 
+/* A table's owner could have a trigger run as whoever writes it. */
+void
+repl_output_lock_table(const StreamItem *output, Oid table)
+{
+	LockRelationOid(table, RowExclusiveLock);
+	if (!has_privs_of_role(repl_relation_owner(table), GetUserId()))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("table \"%s\" has another owner than view \"%s\", which defines it",
+					   get_rel_name(table), get_rel_name(output->definition)),
+				errhint("Give %s, %s and %s the same owner.", repl_relation_name(output->relation),
+						repl_relation_name(output->state), repl_relation_name(output->definition)));
+}
+
 /* With no schema in the path, the deparser gives each name its own. */
 Recipe *
 repl_recipe_make(StreamItem *output, Oid stream)
@@ -133,7 +147,7 @@ repl_recipe_make(StreamItem *output, Oid stream)
 	recipe->methods = repl_item_is_pattern(output) ? &repl_pattern_methods : &repl_window_methods;
 	if (OidIsValid(output->state))
 	{
-		LockRelationOid(output->state, RowExclusiveLock);
+		repl_output_lock_table(output, output->state);
 		recipe->state = repl_relation_name(output->state);
 	}
 	recipe->methods->prepare(recipe, repl_definition_read(output->definition));

@@ -8,6 +8,7 @@
  *	  upkeep					decides when rounds are run, and what may be forgotten
  *	  window, pattern			write the SQL of an output; breakdown takes a window's query apart
  *	  recipe, round, results	are what those two have in common
+ *	  sift						writes the results that can be computed when others cannot
  *
  * An output's query is kept as a view, so that PostgreSQL follows renames, guards what it depends
  * on, and dumps it.  All of our SQL is derived from that view, and runs as its owner.
@@ -73,7 +74,9 @@ typedef struct Round
 {
 	Recipe *recipe;
 	TimestampTz horizon; /* no event is expected any more before this time */
-	List *stores;		 /* of Tuplestorestate */
+	List *kept;			 /* of EphemeralNamedRelationData */
+	bool sifts;			 /* a row that cannot be computed does not hold up the others */
+	char *error;		 /* of such a row */
 } Round;
 
 typedef struct OutputMethods
@@ -104,8 +107,10 @@ extern RangeTblEntry *repl_named_entry(const char *name, const char *alias, List
 
 /* Acts as the output's owner, until repl_role_leave(). */
 extern RoleScope repl_output_enter(const StreamItem *output);
-/* Between those two. */
+/* Between those two, like the next. */
 extern Recipe *repl_recipe_make(StreamItem *output, Oid stream);
+/* Locks the output's state or results, which must not be in other hands, for writing. */
+extern void repl_output_lock_table(const StreamItem *output, Oid table);
 
 /* The earliest event time that is not late for the output, when its stream's clock is "clock". */
 extern TimestampTz repl_output_cutoff(const StreamItem *output, TimestampTz clock);
@@ -157,6 +162,16 @@ extern TimestampTz repl_round_time(const char *sql);
 extern void repl_results_write(Round *round, const char *query);
 /* The list of the results' key columns, each after "prefix". */
 extern char *repl_results_keys(const Recipe *recipe, const char *prefix);
+
+/* sift.c */
+
+#define FAILED_NAME "replication_failed"
+
+/*
+ * Like repl_results_write(), but leaves out the rows of the scope that raise an error.  If there
+ * are any, sets round->error and keeps them as FAILED_NAME.
+ */
+extern void repl_results_sift(Round *round, const char *query);
 
 /* flows.c */
 

@@ -41,8 +41,8 @@ repl_round_begin(Recipe *recipe, TimestampTz horizon)
 void
 repl_round_end(Round *round)
 {
-	foreach_item (Tuplestorestate, store, round->stores)
-		tuplestore_end(store);
+	foreach_item (EphemeralNamedRelationData, kept, round->kept)
+		tuplestore_end(kept->reldata);
 	PopActiveSnapshot();
 	SPI_finish();
 	CommandCounterIncrement();
@@ -99,7 +99,7 @@ repl_round_keep(Round *round, const char *name, const char *sql)
 	kept->md.enrtype = ENR_NAMED_TUPLESTORE;
 	kept->md.tupdesc = CreateTupleDescCopy(source->resultDesc);
 	kept->reldata = tuplestore_begin_heap(false, false, work_mem);
-	round->stores = lappend(round->stores, kept->reldata);
+	round->kept = lappend(round->kept, kept);
 	SetTuplestoreDestReceiverParams(options.dest, kept->reldata, CurrentMemoryContext, false, NULL,
 									NULL);
 

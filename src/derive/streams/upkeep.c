@@ -41,6 +41,7 @@
 typedef struct Step
 {
 	int item;
+	bool sifts;		 /* as in Round */
 	bool is_put_off; /* for a lock or an error */
 	bool is_watched; /* a stream may move on with no commit to wake us */
 } Step;
@@ -97,22 +98,31 @@ prune_state(Round *round, const StreamItem *stream)
 	output->pruned_until = cutoff;
 }
 
-static void
-run_round(const StreamItem *stream, StreamItem *output)
+/* Returns NULL, or if it sifts, why a row was left out. */
+static char *
+run_round(const StreamItem *stream, StreamItem *output, bool sifts)
 {
 	require_restored(output, output->relation);
 	require_restored(output, output->state);
 
+	MemoryContext caller = CurrentMemoryContext;
 	RoleScope scope = repl_output_enter(output);
 	Recipe *recipe = repl_recipe_make(output, stream->relation);
 	Round *round =
 		repl_round_begin(recipe, repl_time_shift(present_time(stream), -output->lateness));
-	TimestampTz next = recipe->methods->settle(round);
 
-	prune_state(round, stream);
+	repl_output_lock_table(output, output->relation);
+	round->sifts = sifts;
+
+	TimestampTz next = recipe->methods->settle(round);
+	char *error = repl_text_copy(caller, round->error);
+
+	if (error == NULL)
+		prune_state(round, stream);
 	repl_round_end(round);
 	repl_role_leave(scope);
 	output->due = wall_time(stream, repl_time_shift(next, output->lateness));
+	return error;
 }
 
 /* The column has no index of ours, which would slow every writer down. */
@@ -155,20 +165,30 @@ sweep(StreamItem *stream)
 }
 
 /* An output rests for as long as it has worked, so that it cannot keep a processor to itself. */
-void
-repl_item_work(const StreamItem *stream, StreamItem *item)
+static void
+work_on(const StreamItem *stream, StreamItem *item, bool sifts)
 {
 	TimestampTz began = GetCurrentTimestamp();
 	int64 rest = Max(Min(item->retention / SWEEPS_PER_RETENTION, LONGEST_SWEEP), SHORTEST_SWEEP);
+	const char *error = NULL;
 
 	if (item->kind == ITEM_STREAM)
 		sweep(item);
 	else
-		run_round(stream, item);
+		error = run_round(stream, item, sifts);
 
 	TimestampTz ended = GetCurrentTimestamp();
 
 	repl_item_store_progress(item, ended + Max(ended - began, item == stream ? rest : 0));
+	if (error != NULL)
+		repl_item_store_error(item->id, error,
+							  TimestampTzPlusMilliseconds(ended + (ended - began), RETRY_MS));
+}
+
+void
+repl_item_work(const StreamItem *stream, StreamItem *item)
+{
+	work_on(stream, item, false);
 }
 
 void
@@ -282,7 +302,7 @@ do_due_work(void *arg)
 		stream == NULL || stream->id == step->item ? stream : repl_item_read(step->item);
 
 	if (item != NULL)
-		repl_item_work(stream, item);
+		work_on(stream, item, step->sifts);
 	repl_transaction_commit();
 }
 
@@ -306,10 +326,22 @@ report_fault(Step *step, Fault *fault)
 }
 
 static void
+take_step(void (*work)(void *arg), Step *step)
+{
+	Fault fault;
+
+	step->sifts = false;
+	if (repl_process_try(work, step, &fault))
+		return;
+	step->sifts = repl_error_is_about_data(fault.sqlerrcode);
+	if (!step->sifts || !repl_process_try(work, step, &fault))
+		report_fault(step, &fault);
+}
+
+static void
 take_steps(void (*work)(void *arg), bool streams, Step *step)
 {
 	MemoryContext context = repl_context_create(TopMemoryContext, "replication streams");
-	Fault fault;
 
 	repl_transaction_begin();
 	MemoryContextSwitchTo(context);
@@ -320,8 +352,7 @@ take_steps(void (*work)(void *arg), bool streams, Step *step)
 	for (int i = 0; i < list_length(items); i++)
 	{
 		step->item = list_nth_int(items, i);
-		if (!repl_process_try(work, step, &fault))
-			report_fault(step, &fault);
+		take_step(work, step);
 	}
 	MemoryContextSwitchTo(TopMemoryContext);
 	MemoryContextDelete(context);

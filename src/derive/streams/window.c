@@ -230,15 +230,23 @@ fixed_scope(const Round *round)
 					repl_sql_time(recipe->time, repl_time_shift(latest_end(round), -window->span)));
 }
 
+/* For FROM: the state rows behind the row "t" of a scope. */
+static char *
+rows_in_scope(const Recipe *recipe)
+{
+	return repl_sql_lookup(
+		recipe, "t",
+		has_sessions(recipe)
+			? "true"
+			: psprintf("s.first_at >= t.since AND s.first_at < t.since + %s", span(recipe)));
+}
+
 static char *
 fixed_members(const Recipe *recipe)
 {
 	return psprintf("SELECT t.since AS window_start, t.since + %s AS window_end, s.*"
 					" FROM " SCOPE_NAME " t, %s s",
-					span(recipe),
-					repl_sql_lookup(recipe, "t",
-									psprintf("s.first_at >= t.since AND s.first_at < t.since + %s",
-											 span(recipe))));
+					span(recipe), rows_in_scope(recipe));
 }
 
 static char *
@@ -254,6 +262,22 @@ results_query(const Round *round)
 					merges(recipe) ? breakdown->finish : values(recipe),
 					has_sessions(recipe) ? session_members(round) : fixed_members(recipe),
 					merges(recipe) ? psprintf("GROUP BY %s", group) : "", breakdown->results);
+}
+
+/* The state behind a result that failed is made fresh, so that each round tries it again. */
+static void
+write_results(Round *round)
+{
+	const Recipe *recipe = round->recipe;
+
+	if (round->sifts)
+		repl_results_sift(round, results_query(round));
+	else
+		repl_results_write(round, results_query(round));
+	if (round->error != NULL)
+		repl_round_run(psprintf("UPDATE %s SET fresh = true WHERE ctid = ANY (ARRAY(SELECT s.id"
+								" FROM " FAILED_NAME " t, %s s))",
+								recipe->state, rows_in_scope(recipe)));
 }
 
 static TimestampTz
@@ -284,7 +308,7 @@ settle(Round *round)
 		take_fresh_rows(recipe);
 		repl_round_keep(round, SCOPE_NAME,
 						has_sessions(recipe) ? session_scope(recipe) : fixed_scope(round));
-		repl_results_write(round, results_query(round));
+		write_results(round);
 	}
 	window->emitted_until = round->horizon;
 	return window->is_final ? next_ripening(round) : DT_NOEND;
