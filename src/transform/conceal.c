@@ -8,40 +8,89 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "access/transam.h"
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "transform/masking/keyed.h"
 #include "transform/pipeline.h"
 
 #define WITHHELD "..."
 #define BAD_SYNTAX "invalid input syntax for type "
 
-/* A cast to a string type with a length cuts the value, as left() does. */
+/* Built-in functions that only spell their first argument in another way. */
+static const char *const respellings[] = {"btrim",	  "initcap",   "lower",		   "lpad",
+										  "ltrim",	  "rtrim",	   "timezone",	   "to_date",
+										  "to_jsonb", "to_number", "to_timestamp", "upper"};
+
 static bool
-function_shows_argument(const FuncExpr *call)
+is_respelling(const char *name)
+{
+	for (size_t i = 0; i < lengthof(respellings); i++)
+		if (strcmp(name, respellings[i]) == 0)
+			return true;
+	return false;
+}
+
+/* A cast to a string type with a length cuts the value, as left() does. */
+static List *
+shown_by_function(const FuncExpr *call)
 {
 	if (call->funcformat == COERCE_EXPLICIT_CAST || call->funcformat == COERCE_IMPLICIT_CAST)
 		return list_length(call->args) == 1 ||
-			   TypeCategory(call->funcresulttype) != TYPCATEGORY_STRING;
-	return call->funcid == F_LOWER_TEXT || call->funcid == F_UPPER_TEXT ||
-		   call->funcid == F_BTRIM_TEXT || call->funcid == F_LTRIM_TEXT ||
-		   call->funcid == F_RTRIM_TEXT;
+					   TypeCategory(call->funcresulttype) != TYPCATEGORY_STRING
+				   ? call->args
+				   : NIL;
+	if (call->funcid == F_CONCAT || call->funcid == F_CONCAT_WS)
+		return call->args;
+	if (call->funcid >= FirstNormalObjectId || !is_respelling(get_func_name(call->funcid)))
+		return NIL;
+	/* AT TIME ZONE has the zone first. */
+	return strcmp(get_func_name(call->funcid), "timezone") == 0 ? call->args
+																: list_make1(linitial(call->args));
 }
 
 static bool
+reads_row(Node *node, void *unused)
+{
+	return node != NULL && (IsA(node, Param) || IsA(node, SubLink) ||
+							expression_tree_walker(node, reads_row, unused));
+}
+
+static bool
+is_constant(Node *node)
+{
+	return !reads_row(node, NULL) && !contain_mutable_functions(node);
+}
+
+static bool
+is_zero(Node *node)
+{
+	const Const *number = (Const *) strip_implicit_coercions(node);
+
+	return IsA(number, Const) && number->consttype == INT4OID && number->constvalue == 0;
+}
+
+/* Arithmetic with a constant can be undone, unless it multiplies by 0 or divides integers. */
+static bool
 operator_shows_arguments(const OpExpr *call)
 {
-	if (call->opno >= FirstNormalObjectId || list_length(call->args) != 2)
-		return false;
+	const char *name = call->opno < FirstNormalObjectId ? get_opname(call->opno) : "";
+	Node *left = linitial(call->args);
+	Node *right = llast(call->args);
+	Oid type = call->opresulttype;
 
-	const char *name = get_opname(call->opno);
-
-	return strcmp(name, "||") == 0 ||
-		   ((strcmp(name, "+") == 0 || strcmp(name, "-") == 0) &&
-			(IsA(linitial(call->args), Const) || IsA(lsecond(call->args), Const)));
+	if (strcmp(name, "/") == 0)
+		return is_constant(right) && (type == NUMERICOID || type == FLOAT8OID || type == FLOAT4OID);
+	if (strcmp(name, "*") == 0)
+		return (is_constant(left) && !is_zero(left)) || (is_constant(right) && !is_zero(right));
+	if (strcmp(name, "+") == 0 || strcmp(name, "-") == 0)
+		return list_length(call->args) == 1 || is_constant(left) || is_constant(right);
+	return strcmp(name, "||") == 0;
 }
 
 static List *
@@ -57,8 +106,12 @@ shown_arguments(Node *node)
 			return list_make1(((CoerceToDomain *) node)->arg);
 		case T_CollateExpr:
 			return list_make1(((CollateExpr *) node)->arg);
+		case T_CoalesceExpr:
+			return list_make1(linitial(((CoalesceExpr *) node)->args));
+		case T_NullIfExpr:
+			return list_make1(linitial(((NullIfExpr *) node)->args));
 		case T_FuncExpr:
-			return function_shows_argument((FuncExpr *) node) ? ((FuncExpr *) node)->args : NIL;
+			return shown_by_function((FuncExpr *) node);
 		case T_OpExpr:
 			return operator_shows_arguments((OpExpr *) node) ? ((OpExpr *) node)->args : NIL;
 		default:
@@ -110,6 +163,11 @@ repl_conceal_plan(Pipeline *pipeline, const Shape *shape)
 			formula->reads_hidden |= pipeline->inputs[list_nth_int(formula->reads, i)].is_hidden;
 	if (pipeline->transform.feed.hides_values)
 		pipeline->secret = repl_secret_read();
+
+	/* Else anyone could have a flow of their own fail on a guess, and read its pseudonym. */
+	pipeline->key_purpose = pipeline->transform.feed.hides_key && repl_keyed_is_allowed()
+								? PSEUDONYM_PURPOSE
+								: psprintf("key of role %u", GetUserId());
 }
 
 /* The message as its author wrote it, without what was filled in. */

@@ -119,8 +119,8 @@ append_cell(StringInfo out, const Pipeline *pipeline, const ShownColumn *shown, 
 
 	if (is_hidden)
 		appendStringInfo(out, "pseudonym %s",
-						 repl_keyed_pseudonym(repl_keyed_hash(&pipeline->secret, PSEUDONYM_PURPOSE,
-															  text.data, text.length)));
+						 repl_keyed_pseudonym(repl_keyed_hash(
+							 &pipeline->secret, pipeline->key_purpose, text.data, text.length)));
 	else
 		append_bytes(out, text.data, text.length,
 					 cell->state != CELL_TEXT || pipeline->encoding == GetDatabaseEncoding());

@@ -110,9 +110,10 @@ struct Pipeline
 	List *formulas;		 /* all of them, whatever they are for */
 	List *shown_columns; /* private to describe.c */
 	Steps steps[KEY_ONLY + 1];
-	Layout basis;	/* the inputs behind Row.basis; a source_id is the position of one */
-	Row *basis_row; /* reused for their values */
-	Secret secret;	/* only if the transform hides values */
+	Layout basis;			 /* the inputs behind Row.basis; a source_id is the position of one */
+	Row *basis_row;			 /* reused for their values */
+	Secret secret;			 /* only if the transform hides values */
+	const char *key_purpose; /* of the hashes that stand for a hidden key in messages */
 
 	ParamListInfo parameters; /* one for each input, then one for the value being cast */
 	bool *unchanged;

@@ -92,6 +92,13 @@ extern _Noreturn void repl_conceal_error(const char *label, const char *remedy);
  */
 extern _Noreturn void repl_conceal_source_error(bool own_hints);
 
+/*
+ * A table's position as it is stored, and back: it is enciphered if it may hold a hidden value.
+ * NULL stays NULL, and is also what one gives that was sealed under another secret.
+ */
+extern const char *repl_transform_seal(const Transform *transform, const char *position);
+extern const char *repl_transform_unseal(const Transform *transform, const char *stored);
+
 /* Checks only that the text is one condition, before any table is known. */
 extern void repl_transform_check_filter(const char *filter);
 

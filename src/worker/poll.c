@@ -43,7 +43,8 @@ repl_poll_plan(const Route *route, const PollState *state, TimestampTz time)
 	return (Reconciliation){
 		.writes = true,
 		.time = time,
-		.scan = {.kind = table->is_polled ? SCAN_TRACKED : SCAN_ROWS, .position = state->position},
+		.scan = {.kind = table->is_polled ? SCAN_TRACKED : SCAN_ROWS,
+				 .position = repl_transform_unseal(route->transform, state->position)},
 		.guards_rows = table->progress.loaded && !state->may_shrink &&
 					   (table->is_polled || route->source->config.by_wrapper),
 	};
@@ -54,7 +55,9 @@ repl_poll_note(const Route *route, PollState state, const Reconciliation *how)
 {
 	Source *source = route->source;
 	const char *position =
-		source->methods->scan_position == NULL ? NULL : source->methods->scan_position(source);
+		source->methods->scan_position == NULL
+			? NULL
+			: repl_transform_seal(route->transform, source->methods->scan_position(source));
 	bool reschedules = how->scan.kind == SCAN_TRACKED && position != NULL;
 
 	if (!reschedules && !state.may_shrink && repl_text_equal(position, state.position))
@@ -74,7 +77,8 @@ tracking_of(const Route *route, const PollState *state)
 
 	return source->methods->tracking == NULL
 			   ? TRACKS_NOTHING
-			   : source->methods->tracking(source, route->feed, state->position);
+			   : source->methods->tracking(
+					 source, route->feed, repl_transform_unseal(route->transform, state->position));
 }
 
 /* Triggers miss a TRUNCATE, whereas tokens under compare are the source's own word. */

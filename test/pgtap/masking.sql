@@ -40,6 +40,8 @@ SELECT is_empty($$
        OR mask_number(1.7e308::float8 - n * 1e305::float8, 1) NOT BETWEEN 0 AND 1.7976931348623157e308
        OR mask_number(100.5::real + n) NOT BETWEEN (100.5 + n) * 0.8999 AND (100.5 + n) * 1.1001
     $$, 'it stays within each type');
+SELECT lives_ok($$SELECT mask_number((n * 0.01)::numeric(3, 2))::numeric(3, 2) FROM generate_series(-999, 999) n$$,
+    'and within the precision that it was declared with');
 SELECT is(ARRAY[mask_number('NaN'::numeric), mask_number('Infinity'::numeric), mask_number(NULL::numeric)],
     '{NaN,Infinity,NULL}', 'what is no number stays');
 SELECT throws_ok('SELECT mask_number(1, 10)', '22023', NULL, 'a percentage is not taken for a fraction');

@@ -6,18 +6,18 @@ use PostgreSQL::Test::Utils qw(slurp_file append_to_file);
 use Replication::Test;
 use Test::More;
 
-my (undef, $target_server) = start_servers(target => "autovacuum = off\nlog_min_messages = debug1");
+my (undef, $target_server) = start_servers(target => "autovacuum = off\nlog_min_messages = debug1\nreplication.poll_interval = 100ms");
 
 # Each hidden value has this in it, and no statement on the target does.
 my $HIDDEN = 'hush' x 2;
 my $PHRASE = 'open-sesame-' x 2;
 
-sub files_with ($text)
+sub files_with ($text, @folders)
 {
 	my @files;
 	$target_server->database('postgres')->sql('CHECKPOINT');
 	my $look = sub { push @files, $_ if -f && index(eval { slurp_file($_) } // '', $text) >= 0 };
-	find({ wanted => $look, no_chdir => 1 }, $target_server->data_dir, $target_server->logfile);
+	find({ wanted => $look, no_chdir => 1 }, $target_server->data_dir, $target_server->logfile, @folders);
 	return "@files";
 }
 
@@ -114,6 +114,47 @@ sub from_a_file ()
 	return;
 }
 
+# The projection only converts, so an error names the key and the value.
+sub unmasked ()
+{
+	my $flow = new_flow('plain', on_error => 'quarantine');
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE orders (id int PRIMARY KEY, amount text, day text, pay text, left_out text);
+		INSERT INTO orders VALUES (1, 'much', NULL, NULL), (2, NULL, '20259999', NULL), (3, NULL, NULL, 'lots');
+		SQL
+	$flow->add_table('public.orders', key => '{id}', projection => <<~'SQL')->start->sync;
+		concat('US-', id * 10) AS id, coalesce(amount::numeric, 0) * 0.92 / 100 AS amount,
+		to_date(day, 'YYYYMMDD') AS day, pay::numeric * 0 AS pay
+		SQL
+	$flow->like($flow->status(q{string_agg(key || ' ' || error, ' ' ORDER BY key)}, 'rejects'),
+		qr/^\(id\)=\(1\) .*"much".*=\(2\) .*"20259999".*=\(3\) (?!.*lots)/, 'what is merely converted is not withheld');
+	return $flow->drop;
+}
+
+# What a poll remembers: its position, and for a target that cannot be read, the rows that it has sent.
+sub polled_outbound ()
+{
+	my $flow = new_flow('polled', capture => 'watermark', on_error => 'quarantine');
+	my $folder = PostgreSQL::Test::Utils::tempdir();
+	$flow->source->sql(<<~"SQL");
+		CREATE TABLE t (id int PRIMARY KEY, stamp text, pin text);
+		INSERT INTO t VALUES (1, '${HIDDEN}1', '1');
+		SQL
+	$flow->target->sql("CREATE SERVER lake FOREIGN DATA WRAPPER replication_files OPTIONS (url 'file://$folder', format 'csv')");
+	$flow->call('alter_flow', target => 'lake');
+	$flow->add_table('public.t', key => '{id}', watermark => 'stamp',
+		projection => 'id, mask(stamp) AS stamp, mask_number(pin::int) AS pin');
+	$flow->start->sync->source->sql("INSERT INTO t VALUES (2, '${HIDDEN}2', '2')");
+	$flow->target->wait_for('SELECT count(*) FROM replication.sent_rows', 2);
+	pass('a poll goes on from a position that is enciphered');
+
+	$flow->source->sql("UPDATE t SET pin = '$HIDDEN' WHERE id = 1");
+	$flow->refuses('preview', { source_table => 'public.t' }, qr/^(?!.*$HIDDEN).*invalid input/s, 'preview withholds a value');
+	$flow->is($flow->sync->status('key', 'rejects'), '(id)=(1)', 'a key that is not hidden is named');
+	is(files_with($HIDDEN, $folder), '', 'the position, the outbox and the files have no hidden value');
+	return $flow->drop;
+}
+
 sub secrets ()
 {
 	my ($one, $other) = map { $target_server->new_database('keyed') } 1, 2;
@@ -127,13 +168,27 @@ sub secrets ()
 
 	$other->sql('CREATE ROLE definer LOGIN; CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw');
 	like($other->as('definer')->error($query), qr/permission denied/, 'a role cannot test guesses');
+	$other->sql('CREATE SCHEMA definer AUTHORIZATION definer');
+	$other->as('definer')->sql(<<~'SQL');
+		CREATE TABLE guesses (k text PRIMARY KEY);
+		INSERT INTO guesses VALUES ('a');
+		SELECT replication.create_flow('guess', source => NULL, capture => 'compare', on_error => 'quarantine');
+		SELECT replication.add_table('guess', 'definer.guesses', target_table => 'definer.failed',
+			projection => 'abs(k::int) AS k', key => '{k}');
+		SELECT replication.start_flow('guess');
+		SQL
+	my $pseudonym = $one->sql($query);
+	$other->wait_for('SELECT count(*) FROM replication.rejects', 1);
+	like($other->sql('SELECT key FROM replication.rejects'), qr/pseudonym (?!$pseudonym)/, 'nor by the rejects of a flow of its own');
 	$other->sql('GRANT USAGE ON FOREIGN SERVER s TO definer');
-	is($other->as('definer')->sql($query), $one->sql($query), 'unless it may define flows');
+	is($other->as('definer')->sql($query), $one->sql($query), 'unless it may use a server');
 	return;
 }
 
 masking($_) for captures();
 from_a_file();
+unmasked();
+polled_outbound();
 secrets();
 isnt(files_with('*' x 20), '', 'the search finds what is stored');
 is(files_with($HIDDEN), '', 'no file has a hidden value');

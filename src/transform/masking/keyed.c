@@ -84,7 +84,7 @@ has_usage(PGFunction has_privilege, Oid object)
 }
 
 static bool
-may_define_flows(void)
+may_use_a_server(void)
 {
 	Relation servers = table_open(ForeignServerRelationId, AccessShareLock);
 	SysScanDesc scan = systable_beginscan(servers, InvalidOid, false, NULL, 0, NULL);
@@ -112,6 +112,12 @@ was_granted(void)
 									 ObjectIdGetDatum(get_namespace_oid("replication", false))));
 }
 
+bool
+repl_keyed_is_allowed(void)
+{
+	return owns_database() || was_granted() || may_use_a_server();
+}
+
 const Secret *
 repl_keyed_secret(FunctionCallInfo fcinfo)
 {
@@ -124,7 +130,7 @@ repl_keyed_secret(FunctionCallInfo fcinfo)
 
 	if (likely(permit->role == GetUserId()))
 		return &permit->secret;
-	if (!owns_database() && !was_granted() && !may_define_flows())
+	if (!repl_keyed_is_allowed())
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to use the masking secret"),
 				errdetail("With it, a role can test guesses at masked values."),

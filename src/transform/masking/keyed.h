@@ -26,7 +26,9 @@ extern char *repl_keyed_pseudonym(KeyedHash hash);
 /* The purpose of pseudonyms, to which their scope is appended. */
 #define PSEUDONYM_PURPOSE "pseudonym:"
 
-/* For an SQL function; raises an error unless the current role may use it. */
+/* May the current role use the secret? */
+extern bool repl_keyed_is_allowed(void);
+/* For an SQL function; raises an error unless it may. */
 extern const Secret *repl_keyed_secret(FunctionCallInfo fcinfo);
 
 #endif /* REPL_KEYED_H */

@@ -12,6 +12,7 @@
 
 #include "catalog/pg_type.h"
 #include "common/int.h"
+#include "nodes/nodeFuncs.h"
 #include "port/pg_bswap.h"
 #include "utils/builtins.h"
 #include "utils/date.h"
@@ -119,12 +120,34 @@ number_distance(FunctionCallInfo fcinfo, Datum value)
 	return times(DirectFunctionCall2(numeric_sub, room, unused), number(move.sign));
 }
 
+/* Is the value within the precision that the first argument is declared with, if any? */
+static bool
+fits_argument(FunctionCallInfo fcinfo, Datum value)
+{
+	int32 typmod = exprTypmod(linitial(castNode(FuncExpr, fcinfo->flinfo->fn_expr)->args));
+
+	if (typmod < 0)
+		return true;
+
+	/* The scale is a signed number of 11 bits. */
+	int precision = (typmod - VARHDRSZ) >> 16;
+	int scale = (((typmod - VARHDRSZ) & 0x7ff) ^ 1024) - 1024;
+	Datum limit = NumericGetDatum(int64_div_fast_to_numeric(1, scale - precision));
+
+	return DatumGetBool(
+		DirectFunctionCall2(numeric_lt, DirectFunctionCall1(numeric_abs, value), limit));
+}
+
 static Datum
 move_numeric(FunctionCallInfo fcinfo, Datum value)
 {
-	return is_finite(value)
-			   ? DirectFunctionCall2(numeric_add, value, number_distance(fcinfo, value))
-			   : value;
+	if (!is_finite(value))
+		return value;
+
+	Datum distance = number_distance(fcinfo, value);
+	Datum moved = DirectFunctionCall2(numeric_add, value, distance);
+
+	return fits_argument(fcinfo, moved) ? moved : DirectFunctionCall2(numeric_sub, value, distance);
 }
 
 static int64
