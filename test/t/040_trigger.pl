@@ -132,6 +132,43 @@ sub tampering ()
 	return $flow->finish;
 }
 
+# Its sequence shows whether any of its code has run, even in a transaction that failed.
+sub replace_schema ($flow)
+{
+	my $schema = schema_of($flow);
+	$flow->source->sql(<<~"SQL");
+		BEGIN;
+		DROP SCHEMA $schema CASCADE;
+		CREATE SCHEMA $schema AUTHORIZATION stranger;
+		SET ROLE stranger;
+		SET search_path = $schema;
+		CREATE SEQUENCE runs;
+		CREATE TABLE log_0 (xid xid8, lsn pg_lsn, time timestamptz, leaf oid, kind "char", images bytea);
+		CREATE TABLE log_1 (LIKE log_0);
+		CREATE TABLE log_2 (LIKE log_0);
+		CREATE VIEW entries AS TABLE log_0;
+		CREATE VIEW state AS SELECT pg_current_snapshot() AS purged, 0::int8 AS latest_purged, 0 AS log, now() AS since,
+			nextval('runs') AS seal;
+		CREATE FUNCTION log_binary() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+		CREATE FUNCTION log_text() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+		COMMIT;
+		SQL
+	return $schema;
+}
+
+sub namesake ()
+{
+	my $flow = running_flow('namesake', "$TABLE CREATE ROLE stranger");
+	my $schema = replace_schema($flow);
+	$flow->source->sql(q{UPDATE t SET v = 'later'});
+	$flow->fails_with(qr/schema $schema belongs to role stranger/, q{another role's schema of the same name stops the flow});
+	$flow->call('stop_flow')->wait_until('capture to be forgotten', sub { schema_of($flow) eq '' });
+	$flow->start->converges('which takes another name when it starts again');
+	$flow->is($flow->source->sql("SELECT is_called FROM $schema.runs"), 'f', 'that schema was neither used nor dropped');
+	$flow->source->sql("DROP SCHEMA $schema CASCADE");
+	return $flow->finish;
+}
+
 sub application_writes ()
 {
 	my $flow = running_flow('application', <<~"SQL");
@@ -259,6 +296,6 @@ sub plain_owner ()
 commit_order();
 row_order(mirror => 'SELECT v FROM t WHERE id = 1', 'older');
 row_order(append => 'SELECT array_agg(v ORDER BY change_seq) FROM t WHERE id = 1', '{first,younger,older}');
-$_->() for \&purging, \&two_flows, \&tampering, \&application_writes, \&serializable_writers;
+$_->() for \&purging, \&two_flows, \&tampering, \&namesake, \&application_writes, \&serializable_writers;
 $_->() for \&layouts_in_backlog, \&plain_owner;
 done_testing();

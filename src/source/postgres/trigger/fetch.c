@@ -257,8 +257,8 @@ request_entries(Fetch *fetch)
 {
 	const char *unordered = entries_sql(fetch, false);
 	const char *ordered = entries_sql(fetch, true);
-	char *ending = psprintf(
-		"COMMIT; %s", repl_trigger_flush_sql(fetch->source, repl_pg_literal(fetch->to.wal_end)));
+	char *flush = repl_trigger_flush_sql(fetch->source, repl_pg_literal(fetch->to.wal_end));
+	char *ending = psprintf("COMMIT; %s", repl_trigger_guarded_sql(fetch->source, flush));
 	List *parts = NIL;
 
 	if (unordered != NULL)

@@ -56,14 +56,6 @@ truncate_trigger(const PgSource *source)
 	return psprintf("%s_truncate", row_trigger(source));
 }
 
-/* SQL for a function's oid, or null. */
-static char *
-function_id_sql(const PgSource *source, ImageForm form)
-{
-	return psprintf("(SELECT to_regprocedure(%s)::oid)",
-					repl_pg_literal(repl_trigger_function(source, form)));
-}
-
 /* What follows FROM, for the triggers "t" of the pg_class row "l" that are as we made them. */
 static char *
 working_triggers_sql(const PgSource *source)
@@ -73,7 +65,8 @@ working_triggers_sql(const PgSource *source)
 					" AND t.tgenabled = 'A' AND t.tgqual IS NULL AND t.tgattr = ''",
 					repl_pg_literal(row_trigger(source)), ROW_TRIGGER_TYPE,
 					repl_pg_literal(truncate_trigger(source)), TRIGGER_TYPE_TRUNCATE,
-					function_id_sql(source, IMAGE_BINARY), function_id_sql(source, IMAGE_TEXT));
+					repl_trigger_function_id_sql(source, IMAGE_BINARY),
+					repl_trigger_function_id_sql(source, IMAGE_TEXT));
 }
 
 /* Disabling a trigger writes its row, and so does enabling it again. */
@@ -115,8 +108,8 @@ leaves_sql(const PgSource *source, List *feeds)
 					"   UNION SELECT tgrelid FROM pg_trigger WHERE tgname IN (%s, %s))"
 					" ORDER BY l.oid",
 					wanted, repl_pg_oid_array(repl_pg_leaf_ids(text_feeds)),
-					function_id_sql(source, IMAGE_TEXT), working_triggers_sql(source), wanted,
-					repl_pg_literal(row_trigger(source)),
+					repl_trigger_function_id_sql(source, IMAGE_TEXT), working_triggers_sql(source),
+					wanted, repl_pg_literal(row_trigger(source)),
 					repl_pg_literal(truncate_trigger(source)));
 }
 
@@ -209,8 +202,9 @@ plan_capture(PgSource *source, void *feeds)
 			continue;
 		if (leaf->problem != NULL)
 			repl_pg_fail_to_capture(leaf->name, leaf->problem, leaf->remedy);
-		steps =
-			repl_pg_add_step(steps, create_triggers_sql(source, leaf), list_make1_oid(leaf->id));
+		steps = repl_pg_add_step(
+			steps, repl_trigger_guarded_sql(source, create_triggers_sql(source, leaf)),
+			list_make1_oid(leaf->id));
 	}
 	return steps;
 }
@@ -244,7 +238,8 @@ repl_trigger_release(Source *source, List *feeds)
 static List *
 plan_removal(PgSource *source, void *arg)
 {
-	return repl_pg_add_step(plan_release(source, NIL), repl_trigger_drop_schema_sql(source), NIL);
+	return repl_pg_add_step(plan_release(source, NIL), repl_trigger_drop_own_schema_sql(source),
+							NIL);
 }
 
 void

@@ -27,7 +27,7 @@ turn_if_due(PgSource *source, LogState *state)
 
 		if (state->bytes[log] > 0)
 			continue;
-		repl_pg_ask(source, repl_trigger_switch_sql(source, log));
+		repl_pg_ask(source, repl_trigger_guarded_sql(source, repl_trigger_switch_sql(source, log)));
 		state->current = log;
 		return;
 	}
@@ -50,7 +50,7 @@ try_truncating(PgSource *source, int log, const char *position)
 		repl_trigger_log(source, log), repl_trigger_snapshot_sql(position),
 		repl_trigger_first_entry_sql(source, log), repl_trigger_schema(source));
 
-	repl_pg_ask(source, psprintf("DO %s", repl_pg_literal(body)));
+	repl_pg_ask(source, repl_trigger_guarded_sql(source, psprintf("DO %s", repl_pg_literal(body))));
 }
 
 bool

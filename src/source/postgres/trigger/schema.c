@@ -47,6 +47,14 @@ repl_trigger_function(const PgSource *source, ImageForm form)
 	return psprintf("%s.%s()", repl_trigger_schema(source), functions[form].name);
 }
 
+char *
+repl_trigger_function_id_sql(const PgSource *source, ImageForm form)
+{
+	return psprintf(
+		"(SELECT oid FROM pg_proc WHERE proname = '%s' AND pronargs = 0 AND pronamespace = %s)",
+		functions[form].name, repl_trigger_own_schema_sql(source));
+}
+
 /*
  * Every name is qualified, which is cheaper than setting search_path.  Rendering fails for a new
  * column whose type has no binary form, and for a huge row; the write must succeed all the same.
@@ -169,8 +177,9 @@ char *
 repl_trigger_create_schema_sql(const PgSource *source)
 {
 	const char *schema = repl_trigger_schema(source);
-	List *statements = list_make1(psprintf(
-		"CREATE SCHEMA %s; COMMENT ON SCHEMA %s IS 'Used by a replication flow.'", schema, schema));
+	List *statements = list_make1(
+		psprintf("%s; CREATE SCHEMA %s; COMMENT ON SCHEMA %s IS 'Used by a replication flow.'",
+				 repl_trigger_vacancy_sql(source), schema, schema));
 	List *logs = NIL;
 
 	for (int log = 0; log < LOG_COUNT; log++)
@@ -225,7 +234,7 @@ repl_trigger_ask(PgSource *source, const char *sql)
 {
 	Connection *control = repl_pg_control(source);
 
-	repl_pg_send(control, sql);
+	repl_pg_send(control, repl_trigger_guarded_sql(source, sql));
 
 	Answer *answer = repl_trigger_next_answer(source, control);
 

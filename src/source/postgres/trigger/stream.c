@@ -109,11 +109,13 @@ repl_trigger_open_stream(Source *source, const char *position, List *feeds)
 	repl_trigger_set_feeds(source, feeds);
 	stream->connection = repl_pg_connect(self->endpoint, false);
 	stream->connection->watch = (Watch){repl_pg_is_working, self, repl_source_timeout / 4};
-	repl_pg_query(stream->connection,
-				  psprintf("SET max_parallel_workers_per_gather = 0; SET work_mem = '64MB';"
-						   " SET plan_cache_mode = force_generic_plan;"
-						   " PREPARE state AS %s; PREPARE outline (pg_snapshot) AS %s",
-						   repl_trigger_state_sql(self), repl_fetch_outline_sql(self)));
+
+	char *preparation = psprintf("SET max_parallel_workers_per_gather = 0; SET work_mem = '64MB';"
+								 " SET plan_cache_mode = force_generic_plan;"
+								 " PREPARE state AS %s; PREPARE outline (pg_snapshot) AS %s",
+								 repl_trigger_state_sql(self), repl_fetch_outline_sql(self));
+
+	repl_pg_query(stream->connection, repl_trigger_guarded_sql(self, preparation));
 }
 
 bool
@@ -144,10 +146,12 @@ look(Stream *stream)
 	Connection *connection = stream->connection;
 	const char *position = stream->position.data;
 
-	repl_pg_send(connection,
-				 psprintf(BEGIN_SNAPSHOT "; LOCK TABLE %s.entries IN ACCESS SHARE MODE;"
-										 " EXECUTE state; EXECUTE outline (%s)",
-						  repl_trigger_schema(source), repl_trigger_snapshot_sql(position)));
+	/* The guard would take the snapshot, so the lock, which runs nobody's code, comes first. */
+	repl_pg_send(connection, psprintf(BEGIN_SNAPSHOT "; LOCK TABLE %s.entries IN ACCESS SHARE MODE;"
+													 " %s; EXECUTE outline (%s)",
+									  repl_trigger_schema(source),
+									  repl_trigger_guarded_sql(source, "EXECUTE state"),
+									  repl_trigger_snapshot_sql(position)));
 
 	LogState state =
 		repl_trigger_state(source, repl_trigger_next_answer(source, connection), position);

@@ -39,6 +39,8 @@ extern const char *repl_trigger_schema(const PgSource *source);
 /* Qualified names; that of a function has its parentheses. */
 extern char *repl_trigger_log(const PgSource *source, int log);
 extern char *repl_trigger_function(const PgSource *source, ImageForm form);
+/* SQL for a function's oid, or null. */
+extern char *repl_trigger_function_id_sql(const PgSource *source, ImageForm form);
 extern char *repl_trigger_create_schema_sql(const PgSource *source);
 extern char *repl_trigger_drop_schema_sql(const PgSource *source);
 /* Statements that make the triggers write to "log", and that make an emptied log valid. */
@@ -52,6 +54,16 @@ extern char *repl_trigger_state_sql(const PgSource *source);
 /* Reads that query's answer.  Raises an error unless the logs hold all that follows "position". */
 extern LogState repl_trigger_state(PgSource *source, const Answer *answer, const char *position);
 extern LogState repl_trigger_inspect(PgSource *source, const char *position);
+
+/* owner.c */
+
+/* SQL for the oid of the flow's schema; null if there is none, or it is another role's. */
+extern char *repl_trigger_own_schema_sql(const PgSource *source);
+/* A statement that fails if another role's schema has the name. */
+extern char *repl_trigger_vacancy_sql(const PgSource *source);
+/* Statements that name anything in the schema must go through this, once in each transaction. */
+extern char *repl_trigger_guarded_sql(const PgSource *source, const char *sql);
+extern char *repl_trigger_drop_own_schema_sql(const PgSource *source);
 
 /* position.c */
 
