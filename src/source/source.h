@@ -83,6 +83,7 @@ typedef struct Feed
 
 	/* For polls; each is optional. */
 	const char *watermark; /* a column */
+	List *filter_columns;  /* of int: positions of those that the filter reads */
 	TableName change_table;
 	List *key; /* the SourceColumns by which the source may tell of a row that is gone */
 

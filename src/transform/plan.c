@@ -81,6 +81,7 @@ plan_filter(Pipeline *pipeline, const Shape *shape, SearchPath path)
 	repl_formula_finish(filter, phrase.label, VALUE_REMEDY);
 	pipeline->filter = filter;
 	pipeline->transform.filter_applies = true;
+	pipeline->transform.feed.filter_columns = filter->reads;
 	pipeline->transform.feed.condition = repl_pushdown_condition(filter);
 }
 

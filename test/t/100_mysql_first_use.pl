@@ -150,10 +150,10 @@ sub refusals ($server)
 	return;
 }
 
-sub certificate ($name)
+sub certificate ($name, $host)
 {
 	state $folder = PostgreSQL::Test::Utils::tempdir();
-	my @files = ('-keyout', "$folder/$name.key", '-out', "$folder/$name.pem");
+	my @files = ('-keyout', "$folder/$name.key", '-out', "$folder/$name.pem", '-addext', "subjectAltName=$host");
 	IPC::Run::run([ qw(openssl req -x509 -nodes -newkey rsa:2048 -days 2 -subj), "/CN=$name", @files ],
 		'>&', \my $messages)
 	  or BAIL_OUT('could not make a certificate');
@@ -168,7 +168,9 @@ sub tls ($server, $ours, $other)
 	$flow->like($refusal->(), qr/Access denied/, 'the account needs TLS');
 	$flow->target->sql("ALTER SERVER tls OPTIONS (ssl_ca '$other.pem')");
 	$flow->like($refusal->(), qr/certificate/, 'a certificate from another authority is refused');
-	$flow->target->sql("ALTER SERVER tls OPTIONS (SET ssl_ca '$ours.pem')");
+	$flow->target->sql("ALTER SERVER tls OPTIONS (SET ssl_ca '$ours.pem', SET host 'localhost')");
+	$flow->like($refusal->(), qr/certificate/, 'and so is one for another host');
+	$flow->target->sql(q{ALTER SERVER tls OPTIONS (SET host '127.0.0.1')});
 	$flow->add_database->start->sync;
 	$flow->source->sql($CHANGES);
 	$flow->converges('load and stream under TLS');
@@ -176,7 +178,7 @@ sub tls ($server, $ours, $other)
 	return;
 }
 
-my ($ours, $other) = map { certificate($_) } qw(ours other);
+my ($ours, $other) = map { certificate($_, 'IP:127.0.0.1') } qw(ours other);
 my $options = [ "--ssl-cert=$ours.pem", "--ssl-key=$ours.key" ];
 for my $server (start_mysql_servers(mariadb => $options, mysql => $options))
 {

@@ -105,6 +105,24 @@ sub bad_rows ()
 	return $flow->drop;
 }
 
+sub totals ()
+{
+	my $flow = add_file(file_flow('totals', lines(1 .. 3)), filter => 'id >= 0');
+	save_file('totals.csv', lines(1 .. 4) . "0,TOTAL: ,12\n");
+	$flow->fails_with(qr/line of totals.*name/, 'a last line of totals stops the flow');
+	$flow->is($flow->target->sql('SELECT count(*) FROM copy'), 3, 'before anything is written');
+
+	my ($without, $with) = $flow->status('remedy') =~ /: (.*) leaves the line out, and (.*) keeps it/;
+	$flow->call('alter_table', source_table => 'file', filter => $without)->resume;
+	$flow->converges('one filter of the remedy leaves it out', [ 'SELECT * FROM file WHERE id > 0', 'TABLE copy' ]);
+	$flow->call('alter_table', source_table => 'file', filter => $with)->converges('the other keeps it', @SAME);
+
+	save_file('totals.csv', lines(1 .. 4) . "5,total,1\n6,total,2\n");
+	$flow->call('alter_table', source_table => 'file', filter => 'id >= 0');
+	$flow->converges('a word that other rows have too is data', @SAME);
+	return $flow->drop;
+}
+
 sub small_memory ()
 {
 	$server->configure('replication.window_memory' => '64kB');
@@ -146,6 +164,7 @@ renamed_exclusion();
 mass_deletion();
 history();
 bad_rows();
+totals();
 small_memory();
 silence();
 done_testing();

@@ -5,7 +5,7 @@ use IPC::Run ();
 use Replication::Test;
 use Replication::Test::MySQL::Server;
 use Replication::Test::Page qw(run_page);
-use Replication::Test::Workbook qw(workbook);
+use Replication::Test::Workbook qw(workbook workbook_from_1904);
 use Replication::Test::Wrapper qw(agrees folder save_file);
 use Test::More;
 
@@ -106,11 +106,14 @@ sub spreadsheets ()
 	for my $case (
 		[ 'a title row' => [ ['Budget'], \@HEADER, @COSTS ], qr/column "account" does not exist/ ],
 		[ 'a renamed column' => [ [qw(Account Sum Due)], @COSTS ], qr/column "amount" does not exist/ ],
+		[ 'a line of totals' => [ \@HEADER, @COSTS, [ 'Total', 1000 ] ], qr/line of totals.*account/ ],
 		[ 'a typed date' => [ \@HEADER, map { [ $_->@[ 0, 1 ], '03/04/2024' ] } @COSTS ], qr/iso_date/ ])
 	{
 		save_costs($case->[1]->@*);
 		$flow->resume->fails_with($case->[2], "$case->[0] stops the flow");
 	}
+	save_file('budget.xlsx', workbook_from_1904('Costs', \@HEADER, @COSTS));
+	$flow->resume->fails_with(qr/1904 date system/, 'so does another date system');
 	return is($target->sql('SELECT * FROM costs ORDER BY 1'), $before, 'and none has reached the target');
 }
 

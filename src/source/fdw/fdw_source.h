@@ -83,6 +83,21 @@ extern Cursor *repl_fdw_cursor_open(FdwSource *source, Relation table, List *col
 extern TupleTableSlot *repl_fdw_cursor_next(Cursor *cursor);
 extern char *repl_fdw_value_text(Oid type, Datum value);
 
+/* files.c */
+
+/* Raises an error if the source is a workbook whose dates the wrapper would shift. */
+extern void repl_fdw_check_workbook(const FdwSource *source);
+
+/* Looks out for a last line of totals. */
+typedef struct Totals Totals;
+
+/* For rows of these columns (char *).  NULL if the source is no file that could have one. */
+extern Totals *repl_fdw_totals_begin(const FdwSource *source, const Feed *feed, Relation table,
+									 List *names);
+extern void repl_fdw_totals_note(Totals *totals, const TupleTableSlot *row);
+/* Raises an error if the last row was one. */
+extern void repl_fdw_totals_end(const Totals *totals);
+
 /* position.c */
 
 /* A position holds "fields" (char *), and is void once the table is read in another way. */

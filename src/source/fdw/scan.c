@@ -42,6 +42,7 @@ struct FdwScan
 	List *position; /* its fields, after the last row */
 
 	Cursor *cursor;
+	Totals *totals; /* NULL unless the source is a file */
 	AdapterRead *read;
 	Trail *trail; /* of the watermark */
 	int watermark_field;
@@ -104,6 +105,19 @@ fill_cell(const Field *field, Datum value, bool isnull)
 			field->is_varlena ? PointerGetDatum(PG_DETOAST_DATUM_PACKED(value)) : value);
 }
 
+/* The file may have been replaced since the scan began. */
+static void
+check_file(const FdwScan *scan, const TupleTableSlot *row)
+{
+	if (row != NULL)
+		repl_fdw_totals_note(scan->totals, row);
+	else
+	{
+		repl_fdw_check_workbook(scan->source);
+		repl_fdw_totals_end(scan->totals);
+	}
+}
+
 static inline TupleTableSlot *
 fetch_row(FdwScan *scan)
 {
@@ -111,6 +125,8 @@ fetch_row(FdwScan *scan)
 
 	if (row == NULL)
 		scan->cursor = NULL;
+	if (scan->totals != NULL)
+		check_file(scan, row);
 	for (int i = 0; row != NULL && i < list_length(scan->names); i++)
 		fill_cell(&scan->fields[i], row->tts_values[i], row->tts_isnull[i]);
 	return row;
@@ -347,6 +363,8 @@ repl_fdw_begin_scan(Source *source, const ScanRequest *request)
 
 	scan->table = RelationGetRelid(table);
 	plan_fields(scan, table);
+	scan->totals = repl_fdw_totals_begin(self, &scan->feed, table, scan->names);
+	repl_fdw_check_workbook(self);
 	begin_reading(scan, table, request);
 	table_close(table, NoLock);
 	MemoryContextSwitchTo(caller);

@@ -18,6 +18,9 @@
 #define LAST_CLIENT_ERROR 2999
 
 #define LOGIN_REMEDY "Correct username and password in the user mapping, or the account there."
+#define TLS_REMEDY                                                                                 \
+	"The source must offer TLS, with a certificate that comes from the authority in ssl_ca "       \
+	"and names the server's host."
 #define GRANT_REMEDY                                                                               \
 	"Grant the account SELECT and LOCK TABLES on the database, and REPLICATION SLAVE and "         \
 	"REPLICATION CLIENT on *.*."
@@ -35,6 +38,7 @@ static const struct
 	{{MYSQL_LOCK_TIMEOUT, MYSQL_DEADLOCK}, ERRCODE_LOCK_NOT_AVAILABLE, NULL},
 	{{MYSQL_NO_DATABASE, 1054, MYSQL_NO_TABLE, 1412}, ERRCODE_REPL_RESCAN, NULL},
 	{{1236}, ERRCODE_REPL_GAP, NULL},
+	{{MYSQL_TLS_FAILURE}, ERRCODE_CONNECTION_FAILURE, TLS_REMEDY},
 };
 
 static const char *

@@ -31,7 +31,6 @@
 #define MOST_STEPS_TO_FAIL 64
 #define END_OF_PACKETS 0xFE
 #define LOST_CONNECTION 2013
-#define TLS_FAILURE 2026
 
 /* The others read a terminal, or send the password in the clear. */
 #define AUTH_PLUGINS "mysql_native_password,caching_sha2_password,sha256_password,client_ed25519"
@@ -182,12 +181,14 @@ set_options(MYSQL *mysql, const MysqlEndpoint *endpoint)
 {
 	/* The library does the TLS handshake without us, and only this limits it. */
 	unsigned handshake_seconds = 1 + connect_timeout() / 1000;
+	my_bool checks_host = (my_bool) (endpoint->ssl_ca != NULL || endpoint->ssl_capath != NULL);
 
 	if (wants_tls(endpoint))
 		mysql_ssl_set(mysql, endpoint->ssl_key, endpoint->ssl_cert, endpoint->ssl_ca,
 					  endpoint->ssl_capath, endpoint->ssl_cipher);
 	return mysql_options(mysql, MYSQL_OPT_NONBLOCK, &(size_t){LIBRARY_STACK_BYTES}) == 0 &&
 		   mysql_options(mysql, MYSQL_OPT_CONNECT_TIMEOUT, &handshake_seconds) == 0 &&
+		   mysql_options(mysql, MYSQL_OPT_SSL_VERIFY_SERVER_CERT, &checks_host) == 0 &&
 		   mysql_options(mysql, MYSQL_OPT_PROTOCOL, &(unsigned){MYSQL_PROTOCOL_TCP}) == 0 &&
 		   mysql_options(mysql, MYSQL_OPT_LOCAL_INFILE, &(unsigned){0}) == 0 &&
 		   mysql_options(mysql, MYSQL_OPT_MAX_ALLOWED_PACKET, &(size_t){MaxAllocSize}) == 0 &&
@@ -213,7 +214,7 @@ log_in(Link *link)
 		repl_mysql_fail(link);
 	unblock(link);
 	if (wants_tls(endpoint) && mysql_get_ssl_cipher(&link->mysql) == NULL)
-		repl_mysql_raise(endpoint, TLS_FAILURE, "TLS is asked for, but is not offered");
+		repl_mysql_raise(endpoint, MYSQL_TLS_FAILURE, "TLS is asked for, but is not offered");
 	repl_mysql_run(link, repl_mysql_is_mariadb(link) ? MARIADB_SETTINGS : MYSQL_SETTINGS);
 }
 

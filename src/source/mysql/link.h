@@ -35,6 +35,7 @@ typedef struct Link Link;
 #define MYSQL_NO_TABLE 1146
 #define MYSQL_LOCK_TIMEOUT 1205
 #define MYSQL_DEADLOCK 1213
+#define MYSQL_TLS_FAILURE 2026
 
 /* endpoint.c */
 

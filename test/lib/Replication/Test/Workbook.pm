@@ -6,7 +6,7 @@ use Carp;
 use Exporter 'import';
 use IO::Compress::Zip ();
 
-our @EXPORT_OK = qw(workbook);
+our @EXPORT_OK = qw(workbook workbook_from_1904);
 
 my $SCHEMAS = 'http://schemas.openxmlformats.org';
 my $MAIN = qq{xmlns="$SCHEMAS/spreadsheetml/2006/main"};
@@ -32,7 +32,7 @@ sub _relationship ($kind, $target)
 	  . qq{<Relationship Id="rId1" Type="$RELATIONSHIPS/$kind" Target="$target"/></Relationships>};
 }
 
-sub _parts ($sheet, @rows)
+sub _parts ($from_1904, $sheet, @rows)
 {
 	return (
 		'[Content_Types].xml' => qq{<Types xmlns="$SCHEMAS/package/2006/content-types">}
@@ -41,17 +41,15 @@ sub _parts ($sheet, @rows)
 		'_rels/.rels' => _relationship(officeDocument => 'xl/workbook.xml'),
 		'xl/_rels/workbook.xml.rels' => _relationship(worksheet => 'worksheets/sheet1.xml'),
 		'xl/workbook.xml' => qq{<workbook $MAIN xmlns:r="$RELATIONSHIPS">}
-		  . qq{<sheets><sheet name="$sheet" sheetId="1" r:id="rId1"/></sheets></workbook>},
+		  . qq{<workbookPr date1904="$from_1904"/><sheets><sheet name="$sheet" sheetId="1" r:id="rId1"/></sheets></workbook>},
 		'xl/styles.xml' => qq{<styleSheet $MAIN><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>},
 		'xl/worksheets/sheet1.xml' => "<worksheet $MAIN><sheetData>"
 		  . join('', map { _row($_ + 1, $rows[$_]->@*) } keys @rows)
 		  . '</sheetData></worksheet>');
 }
 
-# The bytes of a workbook with one sheet.  Each row is an array.
-sub workbook ($sheet, @rows)
+sub _zip (%parts)
 {
-	my %parts = _parts($sheet, @rows);
 	my ($zip, $bytes);
 	for my $name (sort keys %parts)
 	{
@@ -61,5 +59,11 @@ sub workbook ($sheet, @rows)
 	$zip->close or croak 'could not write a workbook';
 	return $bytes;
 }
+
+# The bytes of a workbook with one sheet.  Each row is an array.
+sub workbook ($sheet, @rows) { return _zip(_parts('false', $sheet, @rows)) }
+
+# The same, but its dates count from 1904-01-01.
+sub workbook_from_1904 ($sheet, @rows) { return _zip(_parts(1, $sheet, @rows)) }
 
 1;
