@@ -9,6 +9,20 @@
 
 #include "support/support.h"
 
+static TimestampTz earliest_retry;
+
+void
+repl_retry_postpone(TimestampTz until)
+{
+	earliest_retry = Max(earliest_retry, until);
+}
+
+TimestampTz
+repl_retry_earliest(void)
+{
+	return earliest_retry;
+}
+
 bool
 repl_error_is_passing(int sqlerrcode)
 {

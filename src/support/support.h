@@ -5,6 +5,7 @@
 #ifndef REPL_SUPPORT_H
 #define REPL_SUPPORT_H
 
+#include "datatype/timestamp.h"
 #include "executor/spi.h"
 #include "nodes/pg_list.h"
 #include "utils/memutils.h"
@@ -40,6 +41,10 @@ extern bool repl_error_is_about_data(int sqlerrcode);
 extern ErrorData *repl_attempt(void (*work)(void *arg), void *arg);
 /* The same, but rolls back after success too, and throws on only cancellation. */
 extern ErrorData *repl_rehearse(void (*work)(void *arg), void *arg);
+
+/* A peer has asked not to be tried again before then.  Holds for all work of this process. */
+extern void repl_retry_postpone(TimestampTz until);
+extern TimestampTz repl_retry_earliest(void);
 
 /* The message with its detail and context, on one line. */
 extern char *repl_error_text(const ErrorData *error);

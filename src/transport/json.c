@@ -129,8 +129,11 @@ repl_json_member(Json object, const char *name)
 	if (!repl_json_is_object(object))
 		return (Json){0};
 	for (JsonCursor *cursor = repl_json_enter(object); repl_json_next(cursor, &found, &value);)
+	{
 		if (repl_text_equal(found, name))
 			return value;
+		pfree(found);
+	}
 	return (Json){0};
 }
 
@@ -147,5 +150,12 @@ repl_json_text(Json value)
 	JsonLexContext *lexer = new_lexer(value, true);
 
 	step(lexer);
-	return lexer->strval->data;
+
+	/* The lexer's buffer is large even for a short string. */
+	char *text = pstrdup(lexer->strval->data);
+
+	pfree(lexer->strval->data);
+	pfree(lexer->strval);
+	pfree(lexer);
+	return text;
 }

@@ -298,14 +298,15 @@ repl_transport_pause(long milliseconds)
 	}
 }
 
-/* False, at once, if the server asks for more patience than the timeout allows. */
+/* False, at once, if no retry is left or the server asks for more patience than the timeout. */
 static bool
 back_off(Transport *transport, int retry)
 {
 	curl_off_t seconds = 0;
 
 	curl_easy_getinfo(transport->easy, CURLINFO_RETRY_AFTER, &seconds);
-	if (seconds > transport->peer.timeout_ms / 1000)
+	repl_retry_postpone(GetCurrentTimestamp() + Min(seconds, SECS_PER_DAY) * USECS_PER_SEC);
+	if (retry == transport->peer.retries || seconds > transport->peer.timeout_ms / 1000)
 		return false;
 	repl_transport_pause(seconds > 0 ? seconds * 1000
 									 : Min(FIRST_BACK_OFF_MS << retry, LONGEST_BACK_OFF_MS));
@@ -354,7 +355,7 @@ repl_transport_send(Transport *transport, const Request *request)
 		bool may_pass =
 			code == CURLE_OK ? repl_http_status_may_pass(status_of(transport)) : was_cut_off(code);
 
-		if (!may_pass || retry == transport->peer.retries || !back_off(transport, retry))
+		if (!may_pass || !back_off(transport, retry))
 			break;
 	}
 	if (code != CURLE_OK)
@@ -365,6 +366,7 @@ repl_transport_send(Transport *transport, const Request *request)
 		.status = status_of(transport),
 		.body = transport->body,
 		.length = (int) transport->length,
+		.max_length = transport->peer.max_reply_kb * 1024,
 		.charset = charset_in(text_info(transport, CURLINFO_CONTENT_TYPE)),
 		.location = text_info(transport, CURLINFO_REDIRECT_URL),
 	};

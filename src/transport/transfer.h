@@ -50,6 +50,7 @@ typedef struct Reply
 	int status;
 	char *body; /* with a zero byte after it */
 	int length;
+	int max_length;		  /* that the peer's replies may have */
 	const char *charset;  /* or NULL */
 	const char *location; /* of a redirect, or NULL */
 } Reply;

@@ -48,6 +48,7 @@ void
 repl_fault_raise(const Fault *fault)
 {
 	raised_table = fault->table;
+	repl_retry_postpone(fault->earliest_retry);
 	ereport(ERROR, errcode(fault->sqlerrcode), errmsg_internal("%s", fault->text),
 			fault->remedy[0] != '\0' ? errhint("%s", fault->remedy) : 0);
 }
@@ -301,8 +302,10 @@ record_fault(void *arg)
 	repl_flow_announce(run->flow);
 	repl_transaction_commit();
 	repl_my_slot->failures++;
-	worker.due = passing ? after(Min(FIRST_BACKOFF_MS << failures, LONGEST_BACKOFF_MS))
-						 : repl_rest_until(run->flow, 0);
+
+	TimestampTz retry = after(Min(FIRST_BACKOFF_MS << failures, LONGEST_BACKOFF_MS));
+
+	worker.due = passing ? Max(retry, fault->earliest_retry) : repl_rest_until(run->flow, 0);
 }
 
 static void

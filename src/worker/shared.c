@@ -259,6 +259,7 @@ repl_fault_capture(Fault *fault, const ErrorData *error)
 {
 	fault->sqlerrcode = error->sqlerrcode;
 	fault->table = repl_route_take_blame();
+	fault->earliest_retry = repl_retry_earliest();
 	copy_clipped(fault->text, sizeof(fault->text), repl_error_text(error));
 	copy_clipped(fault->remedy, sizeof(fault->remedy), error->hint != NULL ? error->hint : "");
 }

@@ -39,6 +39,7 @@ typedef struct Fault
 {
 	int sqlerrcode; /* 0 for none */
 	int table;
+	TimestampTz earliest_retry;
 	char text[2048];
 	char remedy[512];
 } Fault;

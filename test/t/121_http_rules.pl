@@ -192,6 +192,36 @@ sub test_size ()
 	return like($db->error('TABLE t'), qr/larger than 4 kB/, 'also if it was compressed');
 }
 
+# Unchecked, each of these would take hundreds of megabytes, or minutes.
+sub test_memory ()
+{
+	my $peak = q{SELECT substring(pg_read_file('/proc/self/status') FROM 'VmHWM:\s*(\d+)')};
+	my $names = sub ($count, $form) { join '', map { sprintf $form, $_ } 1 .. $count };
+	my $nested = join ', ', map { "ADD c$_ int OPTIONS (property 'n/x')" } 1 .. 8;
+	define('', max_reply_size => '4MB');
+	$db->sql("ALTER FOREIGN TABLE t $nested");
+	for my $case (
+		[ elements => '<feed>' . '<a/>x' x 800_000 . '</feed>', qr/more than 131072 XML elements/ ],
+		[ comments => '<feed>' . '<?a?>x' x 600_000 . '</feed>', qr/\A0/ ],
+		[ attributes => '<feed' . $names->(300_000, ' a%d=""') . '/>', qr/more than 1000 attributes/ ],
+		[ namespaces => '<feed' . $names->(200_000, ' xmlns:a%d="u"') . '/>', qr/more than 1000 attributes/ ],
+		[ declarations => '<!DOCTYPE feed [<!ELEMENT a (' . 'b|' x 2_000_000 . 'b)>]><feed/>', qr/DTD has more than/ ],
+		[ 'escaped names' => '{"value": [{"id": 1, "n": {' . '"\n":0,' x 90_000 . '"x": 1}}]}', qr/\A1/ ])
+	{
+		my ($what, $body, $outcome) = @$case;
+		$web->script('/s/t', $body);
+		my ($before, $result, $after) = split /\n/, $db->sql(<<~"SQL");
+			CREATE FUNCTION pg_temp.outcome() RETURNS text LANGUAGE plpgsql AS
+				'BEGIN RETURN (SELECT count(t) FROM t); EXCEPTION WHEN OTHERS THEN
+					DECLARE detail text; BEGIN GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL; RETURN SQLERRM || detail; END; END';
+			$peak; SELECT pg_temp.outcome(); $peak
+			SQL
+		like($result, $outcome, "a reply full of $what");
+		cmp_ok($after - $before, '<', 80_000, 'takes bounded memory');
+	}
+	return;
+}
+
 sub busy ($status, $after) { return { status => $status, headers => { 'Retry-After' => $after } } }
 
 sub test_retries ()
@@ -242,6 +272,7 @@ test_tls();
 test_origin();
 test_entities();
 test_size();
+test_memory();
 test_retries();
 test_time();
 done_testing();

@@ -85,6 +85,19 @@ sub test_shapes ()
 	return $flow->drop;
 }
 
+sub test_patience ()
+{
+	my $web = new_service();
+	my $flow = flow_from('patient', $web->url('/v4'), q{, timeout '2s'})->add_table('odata."Products"')->start->sync;
+	$web->script('/v4/Products', { status => 429, headers => { 'Retry-After' => 3 } })->requests;
+	$flow->target->error($flow->sync_text('10ms'));
+
+	my @times;
+	$flow->wait_until('a second request', sub { push(@times, map { $_->{time} } grep { $_->{url} =~ /Products/ } $web->requests) > 1 });
+	cmp_ok($times[1] - $times[0], '>=', 2990, 'a flow honours a Retry-After that is longer than the timeout');
+	return $flow->drop;
+}
+
 sub test_faults ()
 {
 	my $web = new_service();
@@ -191,6 +204,7 @@ sub test_page ()
 test_deltas($_) for qw(v4 v401 v2 odp);
 test_shapes();
 test_faults();
+test_patience();
 test_v2_json();
 test_tracking_ends();
 test_altered_amid_poll();

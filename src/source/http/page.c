@@ -8,6 +8,8 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
+
 #include "source/http/client.h"
 #include "source/http/page.h"
 #include "support/support.h"
@@ -29,6 +31,14 @@ add_property(List *properties, Property property)
 	return lappend(properties, memcpy(palloc(sizeof(Property)), &property, sizeof(Property)));
 }
 
+static Json
+require_object(Json value)
+{
+	if (!repl_json_is_object(value))
+		repl_http_malformed("It has another value where an object belongs.");
+	return value;
+}
+
 static List *
 json_properties(Json object)
 {
@@ -36,9 +46,8 @@ json_properties(Json object)
 	char *name;
 	Json value;
 
-	if (!repl_json_is_object(object))
-		repl_http_malformed("It has another value where an object belongs.");
-	for (JsonCursor *cursor = repl_json_enter(object); repl_json_next(cursor, &name, &value);)
+	for (JsonCursor *cursor = repl_json_enter(require_object(object));
+		 repl_json_next(cursor, &name, &value);)
 		properties = add_property(properties, (Property){.name = name, .json = value});
 	return properties;
 }
@@ -252,15 +261,28 @@ is_null(const Property *property)
 	return repl_text_equal(repl_xml_attribute(property->element, "null"), "true");
 }
 
+/* Each column looks for itself, so this keeps nothing of the other members. */
+static const Property *
+find_within(const Property *parent, const char *name)
+{
+	Property *found = palloc0(sizeof(Property));
+
+	found->name = name;
+	if (parent->element != NULL)
+		found->element =
+			repl_xml_child(parent->element, pg_server_to_any(name, (int) strlen(name), PG_UTF8));
+	else
+		found->json = repl_json_member(require_object(parent->json), name);
+	return found->element != NULL || found->json.length > 0 ? found : NULL;
+}
+
 const Property *
 repl_entity_find(Entity *entity, const List *path)
 {
 	const Property *found = find_from(entity->properties, linitial(path), &entity->last_found);
 
 	for (int i = 1; i < list_length(path) && found != NULL && !is_null(found); i++)
-		found = find_from(found->element != NULL ? xml_properties(found->element)
-												 : json_properties(found->json),
-						  list_nth(path, i), &(int){0});
+		found = find_within(found, list_nth(path, i));
 	return found;
 }
 

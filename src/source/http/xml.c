@@ -4,10 +4,13 @@
  *
  * Declarations of entities are not even recorded.  The only entities are XML's own and HTML's named
  * characters, which feeds use without asking.  No error is raised while the parser runs.
+ *
+ * A node of the tree takes far more memory than its shortest markup, so nodes are limited too.
  */
 #include "postgres.h"
 
 #include <libxml/HTMLparser.h>
+#include <libxml/SAX2.h>
 #include <libxml/parser.h>
 #include <libxml/uri.h>
 
@@ -18,14 +21,41 @@
 #include "source/http/xml.h"
 #include "support/support.h"
 
+/* A reply may have one element or attribute for so many bytes of max_reply_size. */
+#define BYTES_PER_NODE 32
+/* The parser holds a tag or a DTD whole, and compares all attributes of a tag with each other. */
+#define MOST_ATTRIBUTES 1000
+#define SLOTS_PER_ATTRIBUTE 5
+#define SLOTS_PER_NAMESPACE 2
+#define LONGEST_DTD 65536
+
 typedef struct Parse
 {
+	xmlParserCtxt *parser;
+	int nodes_left;
+	int dtd_bytes;
 	const char *unread;
 	int left;
 	char problem[160]; /* the first; empty if there is none */
 	xmlDoc *document;
 	MemoryContextCallback cleanup;
 } Parse;
+
+/* The slots for attributes double whenever they are full. */
+static bool
+is_overgrown(Parse *parse)
+{
+	const xmlParserCtxt *parser = parse->parser;
+
+	if (parse->dtd_bytes > LONGEST_DTD)
+		snprintf(parse->problem, sizeof(parse->problem), "its DTD has more than %d bytes",
+				 LONGEST_DTD);
+	else if (parser->maxatts > 4 * SLOTS_PER_ATTRIBUTE * MOST_ATTRIBUTES ||
+			 parser->nsNr > SLOTS_PER_NAMESPACE * MOST_ATTRIBUTES)
+		snprintf(parse->problem, sizeof(parse->problem),
+				 "an element has more than %d attributes or namespaces", MOST_ATTRIBUTES);
+	return parse->problem[0] != '\0';
+}
 
 static int
 feed_parser(void *arg, char *buffer, int room)
@@ -34,6 +64,10 @@ feed_parser(void *arg, char *buffer, int room)
 	int length = Min(room, parse->left);
 
 	if (INTERRUPTS_CAN_BE_PROCESSED() && (QueryCancelPending || ProcDiePending))
+		return -1;
+	if (parse->parser->inSubset != 0)
+		parse->dtd_bytes += length;
+	if (is_overgrown(parse))
 		return -1;
 	memcpy(buffer, parse->unread, length);
 	parse->unread += length;
@@ -103,6 +137,22 @@ refuse_default(void *arg, const xmlChar *element, const xmlChar *name, int type,
 }
 
 static void
+start_element(void *arg, const xmlChar *name, const xmlChar *prefix, const xmlChar *uri,
+			  int nnamespaces, const xmlChar **namespaces, int nattributes, int ndefaults,
+			  const xmlChar **attributes)
+{
+	xmlParserCtxt *parser = arg;
+	Parse *parse = parser->_private;
+
+	parse->nodes_left -= 1 + nnamespaces + nattributes;
+	if (parse->nodes_left < 0)
+		xmlStopParser(parser);
+	else
+		xmlSAX2StartElementNs(parser, name, prefix, uri, nnamespaces, namespaces, nattributes,
+							  ndefaults, attributes);
+}
+
+static void
 run_parser(Parse *parse, const char *address, const char *encoding)
 {
 	xmlStructuredErrorFunc their_handler = xmlStructuredError;
@@ -111,7 +161,11 @@ run_parser(Parse *parse, const char *address, const char *encoding)
 
 	if (parser == NULL)
 		return;
+	parse->parser = parser;
 	parser->_private = parse;
+	parser->sax->startElementNs = start_element;
+	parser->sax->comment = NULL;
+	parser->sax->processingInstruction = NULL;
 	parser->sax->entityDecl = NULL;
 	parser->sax->unparsedEntityDecl = NULL;
 	parser->sax->externalSubset = NULL;
@@ -148,6 +202,7 @@ repl_xml_parse(const Reply *reply)
 	int blanks = (int) strspn(reply->body, " \t\r\n");
 	Parse *parse = palloc0(sizeof(Parse));
 
+	parse->nodes_left = reply->max_length / BYTES_PER_NODE;
 	parse->unread = reply->body + blanks;
 	parse->left = reply->length - blanks;
 	parse->cleanup = (MemoryContextCallback){.func = free_document, .arg = parse};
@@ -156,6 +211,11 @@ repl_xml_parse(const Reply *reply)
 	run_parser(parse, psprintf("%s%s", reply->url.origin, reply->url.path),
 			   names_its_encoding(parse->unread) ? NULL : reply->charset);
 	CHECK_FOR_INTERRUPTS();
+	if (parse->nodes_left < 0)
+		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+				errmsg("a reply has more than %d XML elements and attributes",
+					   reply->max_length / BYTES_PER_NODE),
+				errhint("Set the table's page_size, or raise the server's max_reply_size."));
 
 	xmlNode *root = xmlDocGetRootElement(parse->document);
 
