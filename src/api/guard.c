@@ -1,16 +1,20 @@
 /*
  * guard.c
- *	  Keeps DROP EXTENSION from leaving capture behind on a source.
+ *	  Keeps DROP EXTENSION and DROP DATABASE from leaving capture behind on a source.
  */
 #include "postgres.h"
 
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #include "api/api.h"
+#include "compat.h"
 #include "worker/process.h"
 
 /* How long we wait for flows that are being dropped or stopped. */
@@ -97,6 +101,48 @@ require_no_capture(void)
 	}
 }
 
+static bool
+has_flow_that_is(Oid database, Holding holding)
+{
+	for (int i = 0; i < repl_shared->nslots; i++)
+		if (repl_shared->slots[i].database == database && repl_shared->slots[i].holding == holding)
+			return true;
+	return false;
+}
+
+static bool
+keeps_capture(Oid database)
+{
+	TimestampTz since = GetCurrentTimestamp();
+
+	while (has_flow_that_is(database, HOLDING_UNSETTLED) &&
+		   !has_flow_that_is(database, HOLDING_CAPTURE))
+	{
+		if (TimestampDifferenceExceeds(since, GetCurrentTimestamp(), CLEAN_UP_MS))
+			return true;
+		repl_process_nap(POLL_MS);
+	}
+	return has_flow_that_is(database, HOLDING_CAPTURE);
+}
+
+/* FORCE is the only option there is.  The server itself refuses all but the database's owner. */
+static void
+guard_database(const DropdbStmt *drop)
+{
+	Oid database = get_database_oid(drop->dbname, true);
+
+	if (drop->options == NIL && OidIsValid(database) &&
+		object_ownercheck(DatabaseRelationId, database, GetUserId()) && keeps_capture(database))
+		ereport(
+			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg("database \"%s\" has a flow that still holds objects on its source",
+				   drop->dbname),
+			errdetail("A slot or triggers that are left behind would fill the source's disk."),
+			errhint(
+				"First drop its flows with replication.drop_flow(). WITH (FORCE) drops the database "
+				"all the same, and leaves on the sources what replication.source_objects lists."));
+}
+
 static void
 process_utility(PlannedStmt *statement, const char *text, bool read_only,
 				ProcessUtilityContext context, ParamListInfo parameters,
@@ -105,6 +151,8 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only,
 {
 	if (drops_extension(statement->utilityStmt) && superuser() && repl_catalog_exists())
 		require_no_capture();
+	if (IsA(statement->utilityStmt, DropdbStmt))
+		guard_database((DropdbStmt *) statement->utilityStmt);
 	(next_hook != NULL ? next_hook : standard_ProcessUtility)(
 		statement, text, read_only, context, parameters, environment, destination, completion);
 }

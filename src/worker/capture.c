@@ -15,6 +15,28 @@
 
 #define USUAL_BACKLOG_LIMIT (INT64CONST(10) << 30)
 
+static Holding
+holding_of(const Run *run)
+{
+	const Flow *flow = run->flow;
+
+	if (flow == NULL || flow->is_held)
+		return HOLDING_NOTHING;
+	if (flow->capture_name == NULL)
+		return flow->wanted == WANT_RUNNING && run->streams ? HOLDING_CAPTURE : HOLDING_NOTHING;
+	return flow->wanted == WANT_DROPPED || flow->wanted == WANT_STOPPED ? HOLDING_UNSETTLED
+																		: HOLDING_CAPTURE;
+}
+
+void
+repl_capture_publish(const Run *run)
+{
+	repl_shared_lock();
+	if (repl_my_slot->revision == run->revision)
+		repl_my_slot->holding = holding_of(run);
+	repl_shared_unlock();
+}
+
 void
 repl_capture_lose(Run *run, const char *why)
 {
@@ -90,6 +112,7 @@ repl_capture_remove(Run *run)
 	repl_flow_store_capture(flow);
 	repl_objects_store(flow->id, NIL, true);
 	repl_transaction_commit_durably();
+	repl_capture_publish(run);
 	run->is_stale = true;
 }
 

@@ -100,6 +100,7 @@ read_flow(Run *run)
 		run->polls = repl_flow_polls(run->flow, run->tables);
 	}
 	repl_transaction_commit();
+	repl_capture_publish(run);
 	worker.is_gone = run->flow == NULL || run->flow->owner != GetUserId();
 	return !worker.is_gone;
 }

@@ -118,6 +118,8 @@ extern void repl_run_check_targets(Run *run);
 /* Installs the flow's capture if it has none, or removes it if it needs none. */
 extern void repl_capture_ensure(Run *run);
 extern void repl_capture_remove(Run *run);
+/* Sets the slot's "holding". */
+extern void repl_capture_publish(const Run *run);
 /* Inside a transaction: has the next job release what no table needs any more. */
 extern void repl_capture_plan_release(Run *run);
 /* Inside a transaction: forgets the position, so that every table must be reconciled. */

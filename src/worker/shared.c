@@ -85,6 +85,7 @@ send_signals(bool committed)
 		{
 			slot->revision++;
 			slot->failures = 0;
+			slot->holding = HOLDING_UNSETTLED;
 			if (pending->interrupt && slot->pid != 0)
 				kill(slot->pid, SIGINT);
 		}

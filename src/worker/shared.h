@@ -34,6 +34,14 @@ typedef enum Alignment
 	ALIGNMENT_READY
 } Alignment;
 
+/* Does a flow keep objects on its source?  For DROP DATABASE, which cannot read its catalog. */
+typedef enum Holding
+{
+	HOLDING_UNSETTLED, /* its worker has yet to look, or to remove them */
+	HOLDING_NOTHING,
+	HOLDING_CAPTURE
+} Holding;
+
 /* An error in a form that outlives its process. */
 typedef struct Fault
 {
@@ -67,6 +75,7 @@ typedef struct FlowSlot
 	int failures;
 	bool yield; /* another flow needs its place */
 	Doze doze;
+	Holding holding;
 
 	/* Requests */
 	volatile uint32 revision; /* moves when a change to the definition commits */

@@ -46,6 +46,16 @@ for my $capture (captures())
 	cmp_ok($ended, '>', scalar @flows, 'the launcher and the workers were terminated');
 	all_follow('after the launcher and workers are terminated', @flows);
 
+	like(
+		$admin->error('DROP DATABASE ' . $_->target->name),
+		qr/still holds objects on its source.*drop_flow.*FORCE/s,
+		'a database is not dropped under a flow') for $flows[0], $paused;
+	my $forced = splice @flows, 1, 1;
+	my $removal = $forced->status(q{string_agg(removal_sql, ';')}, 'source_objects');
+	is($admin->error('DROP DATABASE ' . $forced->target->name . ' WITH (FORCE)'), '', 'unless by force');
+	$forced->source->wait_for('SELECT count(*) FROM pg_replication_slots WHERE active AND database = current_database()', 0);
+	$forced->source->sql($removal);
+
 	$_->finish for @flows, $paused;
 	$paused->wait_until('the workers to exit', sub { !$paused->worker_pids });
 	my $name = $paused->target->name;
