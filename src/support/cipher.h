@@ -5,6 +5,9 @@
 #ifndef REPL_CIPHER_H
 #define REPL_CIPHER_H
 
+/* The stream that leaves bytes as they are. */
+#define CIPHER_NONE 0
+
 /* A number that this process never gave before. */
 extern uint64 repl_cipher_new_stream(void);
 /* One that follows from the data, so that equal data is enciphered alike. */

@@ -7,6 +7,8 @@ LEFT_OUT := $(shell $(CC) -E -include librdkafka/rdkafka.h -x c /dev/null >/dev/
 all: $(patsubst %.c,$(BINDIR)/%,$(filter-out $(LEFT_OUT),$(wildcard *.c)))
 
 $(BINDIR)/kafka_mock: LIBS = -lrdkafka
+$(BINDIR)/chacha20: LIBS = -I../../src -idirafter ../../src/missing -isystem $(shell $(PG_CONFIG) --includedir-server)
+$(BINDIR)/chacha20: ../../src/support/chacha20.c
 
 $(BINDIR)/%: %.c
 	$(CC) -O2 -Wall -Wextra $(WERROR) -D_GNU_SOURCE -I$(shell $(PG_CONFIG) --includedir) -o $@ $< $(LIBS)

@@ -118,7 +118,11 @@ repl_sap_physical_feeds(List *logical)
 		else if (shared == NULL)
 			containers = lappend(containers, repl_sap_physical_feed(feed));
 		else
+		{
 			shared->owner = lappend(shared->owner, feed);
+			shared->hides_values |= feed->hides_values;
+			shared->hides_key |= feed->hides_key;
+		}
 	}
 	foreach_item (Feed, feed, others)
 		refuse_container(feed, containers);

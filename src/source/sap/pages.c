@@ -40,19 +40,21 @@ struct Pages
 	MemoryContext context;
 	MemoryContext scratch;
 	Tuplesortstate *sort;
+	bool hides_values;
 	bool is_sorted;
 	SortedPage next;
 	RecordChange change;
 };
 
 Pages *
-repl_sap_pages_begin(void)
+repl_sap_pages_begin(bool hides_values)
 {
 	MemoryContext context = repl_context_create(CurTransactionContext, "replication pages");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Pages *pages = palloc0(sizeof(Pages));
 
 	pages->context = context;
+	pages->hides_values = hides_values;
 	pages->scratch = repl_context_create(context, "replication record");
 	pages->sort = tuplesort_begin_datum(BYTEAOID, ByteaLessOperator, InvalidOid, false,
 										repl_window_memory_kb, NULL, TUPLESORT_NONE);
@@ -113,9 +115,9 @@ take_counted(Wire *wire)
 
 /* The sort may spill, and pages hold masked columns as they are.  Equal bytes stay equal. */
 static void
-put_enciphered(StringInfo out, const char *data, int length)
+put_enciphered(const Pages *pages, StringInfo out, const char *data, int length)
 {
-	uint64 stream = repl_cipher_stream_for(data, length);
+	uint64 stream = pages->hides_values ? repl_cipher_stream_for(data, length) : CIPHER_NONE;
 
 	pq_sendint64(out, stream);
 	put_counted(out, data, length);
@@ -134,7 +136,8 @@ take_enciphered(Wire *wire)
 }
 
 static void
-put_record(StringInfo out, int container_number, const Container *container, const Cell *cells)
+put_record(const Pages *pages, StringInfo out, int container_number, const Container *container,
+		   const Cell *cells)
 {
 	StringInfoData record;
 
@@ -148,7 +151,7 @@ put_record(StringInfo out, int container_number, const Container *container, con
 		cell = cell.state == CELL_NULL ? (Cell){.data = ""} : repl_sap_trim(repl_sap_bytes(cell));
 		put_counted(&record, cell.data, cell.length);
 	}
-	put_enciphered(out, record.data, record.len);
+	put_enciphered(pages, out, record.data, record.len);
 }
 
 static bool
@@ -186,9 +189,9 @@ repl_sap_pages_add(Pages *pages, int container_number, const Container *containe
 	StringInfoData sorted;
 
 	pq_begintypsend(&sorted);
-	put_record(&sorted, container_number, container, cells);
+	put_record(pages, &sorted, container_number, container, cells);
 	pq_sendint32(&sorted, is_sound ? (uint32) number : BAD_PAGE);
-	put_enciphered(&sorted, data.data, is_sound ? (int) length : 0);
+	put_enciphered(pages, &sorted, data.data, is_sound ? (int) length : 0);
 	pq_sendbyte(&sorted, sign > 0);
 	tuplesort_putdatum(pages->sort, PointerGetDatum(pq_endtypsend(&sorted)), false);
 	MemoryContextSwitchTo(caller);

@@ -126,7 +126,7 @@ extern const Cell *repl_sap_convert_row(const Source *source, SourceTable *table
 typedef struct Pages Pages;
 
 /* They live no longer than the transaction, and spill to disk. */
-extern Pages *repl_sap_pages_begin(void);
+extern Pages *repl_sap_pages_begin(bool hides_values);
 /* Counts a container's row as removed (-1) or added (1).  False if cells of it were not sent. */
 extern bool repl_sap_pages_add(Pages *pages, int container_number, const Container *container,
 							   const Cell *cells, int sign);

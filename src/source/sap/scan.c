@@ -78,7 +78,7 @@ gather_pages(SapScan *scan, Source *inner)
 	MemoryContext caller = MemoryContextSwitchTo(scan->row_context);
 	const Cell *cells;
 
-	scan->pages = repl_sap_pages_begin();
+	scan->pages = repl_sap_pages_begin(scan->feed->hides_values);
 	while ((cells = inner->methods->scan(inner)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -268,6 +268,15 @@ drain_pages(SapStream *stream)
 	return false;
 }
 
+static bool
+hides_values(const SapStream *stream)
+{
+	foreach_item (Feed, feed, stream->feeds)
+		if (feed->hides_values)
+			return true;
+	return false;
+}
+
 /* Containers come first among the feeds, so their numbers are quickly found. */
 static void
 gather_pages(SapStream *stream, const Container *container, const SourceEvent *event)
@@ -277,7 +286,7 @@ gather_pages(SapStream *stream, const Container *container, const SourceEvent *e
 	while (list_nth(stream->feeds, number) != event->feed)
 		number++;
 	if (stream->pages == NULL)
-		stream->pages = repl_sap_pages_begin();
+		stream->pages = repl_sap_pages_begin(hides_values(stream));
 	stream->stamp = event->stamp;
 	if ((event->change == CHANGE_INSERT ||
 		 repl_sap_pages_add(stream->pages, number, container, event->old_cells, -1)) &&

@@ -31,7 +31,7 @@ repl_binlog_create_group(Stream *stream)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	EventGroup *group = palloc(sizeof(EventGroup));
 
-	*group = (EventGroup){.context = context, .spool = repl_spool_create()};
+	*group = (EventGroup){.context = context, .spool = repl_spool_create(&stream->hides_values)};
 	MemoryContextSwitchTo(caller);
 	return group;
 }
@@ -126,11 +126,11 @@ commit(Stream *stream, EventGroup *rows, const Event *event)
 
 /* Statements stay, since a rollback leaves what they wrote to an engine without transactions. */
 static void
-undo_rows(EventGroup *group, uint64 from)
+undo_rows(const Stream *stream, EventGroup *group, uint64 from)
 {
 	MemoryContext scratch = repl_context_create(group->context, "replication rollback");
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	Spool *statements = repl_spool_create();
+	Spool *statements = repl_spool_create(&stream->hides_values);
 	Event event;
 
 	MemoryContextSwitchTo(caller);
@@ -186,7 +186,7 @@ resolve_prepared(Stream *stream, const char *xid, bool commits, const Event *eve
 		if (strcmp(group->xid, xid) != 0)
 			continue;
 		if (!commits)
-			undo_rows(group, 0);
+			undo_rows(stream, group, 0);
 		return commit(stream, group, event);
 	}
 	return true;
@@ -244,7 +244,7 @@ roll_back_to(Stream *stream, Lexer *lexer)
 	while (kept > 0 && !is_named(stream, list_nth(group->savepoints, kept - 1), name))
 		kept--;
 	group->savepoints = list_truncate(group->savepoints, kept);
-	undo_rows(group, kept == 0 ? 0 : ((Savepoint *) llast(group->savepoints))->size);
+	undo_rows(stream, group, kept == 0 ? 0 : ((Savepoint *) llast(group->savepoints))->size);
 }
 
 static bool
@@ -272,7 +272,7 @@ collect_query(Stream *stream, const Event *event)
 		roll_back_to(stream, &lexer);
 	else
 	{
-		undo_rows(group, 0);
+		undo_rows(stream, group, 0);
 		return commit(stream, group, event);
 	}
 	return !group->is_transaction && commit(stream, group, event);

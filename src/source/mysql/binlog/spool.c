@@ -2,7 +2,8 @@
  * spool.c
  *	  Holds a transaction's events: the first in a file, and the rest in memory.
  *
- * The events hold masked and excluded columns as they are, so the file is enciphered.
+ * The events hold masked and excluded columns as they are, so from the moment that the flow has
+ * any, what goes to the file is enciphered.
  */
 #include "postgres.h"
 
@@ -25,8 +26,10 @@ struct Spool
 {
 	MemoryContext context;
 	MemoryContextCallback on_delete;
-	File file;	   /* 0 until it is needed */
-	uint64 stream; /* of the cipher */
+	File file; /* 0 until it is needed */
+	const bool *hides_values;
+	uint64 stream; /* of the cipher, for all after the plain bytes */
+	uint64 plain;
 	uint64 spilled;
 	StringInfoData rest;
 	StringInfoData body; /* of the event that was last read from the file */
@@ -40,14 +43,16 @@ close_file(void *arg)
 	if (spool->file > 0)
 		FileClose(spool->file);
 	spool->file = 0;
+	spool->stream = CIPHER_NONE;
 }
 
 Spool *
-repl_spool_create(void)
+repl_spool_create(const bool *hides_values)
 {
 	Spool *spool = palloc0(sizeof(Spool));
 
 	spool->context = CurrentMemoryContext;
+	spool->hides_values = hides_values;
 	spool->on_delete = (MemoryContextCallback){.func = close_file, .arg = spool};
 	initStringInfo(&spool->rest);
 	initStringInfo(&spool->body);
@@ -69,9 +74,11 @@ void
 repl_spool_spill(Spool *spool)
 {
 	if (spool->file == 0)
-	{
 		spool->file = OpenTemporaryFile(true);
+	if (spool->stream == CIPHER_NONE && *spool->hides_values)
+	{
 		spool->stream = repl_cipher_new_stream();
+		spool->plain = spool->spilled;
 	}
 	repl_cipher_apply(spool->stream, spool->spilled, spool->rest.data, spool->rest.len);
 	if (FileWrite(spool->file, spool->rest.data, spool->rest.len, (off_t) spool->spilled,
@@ -103,6 +110,7 @@ void
 repl_spool_truncate(Spool *spool, uint64 size)
 {
 	spool->spilled = Min(spool->spilled, size);
+	spool->plain = Min(spool->plain, size);
 	spool->rest.len = (int) (size - spool->spilled);
 	if (size > 0)
 		return;
@@ -126,7 +134,8 @@ take(Spool *spool, uint64 *cursor, int length)
 		length)
 		ereport(ERROR, errcode_for_file_access(),
 				errmsg("could not read a source transaction from a temporary file: %m"));
-	repl_cipher_apply(spool->stream, start, spool->body.data, length);
+	if (start >= spool->plain)
+		repl_cipher_apply(spool->stream, start, spool->body.data, length);
 	return spool->body.data;
 }
 

@@ -9,8 +9,11 @@
 
 typedef struct Spool Spool;
 
-/* Lives in the current memory context, through any number of local transactions. */
-extern Spool *repl_spool_create(void);
+/*
+ * Lives in the current memory context, through any number of local transactions.  The flag must
+ * last as long, and may be set meanwhile.
+ */
+extern Spool *repl_spool_create(const bool *hides_values);
 /* Keeps the event's type, flags and body. */
 extern void repl_spool_add(Spool *spool, const Event *event);
 extern uint64 repl_spool_size(const Spool *spool);

@@ -136,6 +136,7 @@ typedef struct Stream
 
 	HTAB *watches;
 	List *feeds;
+	bool hides_values; /* some feed does, or did while its rows may have been spooled */
 	slist_head mapped; /* the watches that the group at hand has given an id */
 	uint64 mapping;	   /* moves when those are forgotten */
 	EventGroup *group;

@@ -83,7 +83,10 @@ repl_binlog_watch_feeds(Stream *stream, List *feeds)
 	list_free(stream->feeds);
 	stream->feeds = list_copy(feeds);
 	foreach_item (Feed, feed, feeds)
+	{
 		watch_feed(stream, feed);
+		stream->hides_values |= feed->hides_values;
+	}
 	MemoryContextSwitchTo(caller);
 }
 
