@@ -266,6 +266,9 @@ typedef struct SourceMethods
 	void (*capture)(Source *source, List *feeds);
 	/* Releases every table but those of "feeds", and undoes what those no longer need. */
 	void (*release)(Source *source, List *feeds);
+	/* Optional.  For a flow that does not run: keeps capture from failing the application's writes.
+	 */
+	void (*tend)(Source *source);
 	/* Leaves nothing behind. */
 	void (*uninstall)(Source *source);
 

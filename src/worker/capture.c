@@ -165,6 +165,17 @@ repl_capture_exceeds_limit(Run *run, SourceProbe probe)
 }
 
 void
+repl_capture_tend(Run *run)
+{
+	if (run->flow->position == NULL || run->source->methods->tend == NULL)
+		return;
+	repl_transaction_begin();
+	PopActiveSnapshot();
+	run->source->methods->tend(run->source);
+	repl_transaction_commit();
+}
+
+void
 repl_capture_enforce_limit(Run *run)
 {
 	repl_transaction_begin();

@@ -158,7 +158,7 @@ stop(Run *run)
 	repl_transaction_commit();
 }
 
-/* A flow that does not run must still not fill the source's disk. */
+/* A flow that does not run must still not fill the source's disk, nor fail its writes. */
 static void
 patrol(Run *run)
 {
@@ -175,6 +175,7 @@ patrol(Run *run)
 		worker.is_patrol = true;
 		repl_run_connect(run);
 		repl_capture_enforce_limit(run);
+		repl_capture_tend(run);
 	}
 	worker.due = repl_rest_until(run->flow, run->flow->is_resting ? run->flow->next_run : 0);
 }

@@ -128,6 +128,8 @@ extern void repl_capture_lose(Run *run, const char *why);
 extern bool repl_capture_exceeds_limit(Run *run, SourceProbe probe);
 /* Looks at the backlog without a stream, and removes capture if it is too much. */
 extern void repl_capture_enforce_limit(Run *run);
+/* For a flow that does not run, and so does not follow DDL. */
+extern void repl_capture_tend(Run *run);
 
 /* phase.c: all inside a transaction */
 

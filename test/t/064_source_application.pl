@@ -82,6 +82,21 @@ sub application ($capture)
 	return $flow->is($source->sql('SELECT pubname FROM pg_publication'), 'theirs', 'and keeps its publication');
 }
 
+sub dropped_key ()
+{
+	my $flow = new_flow('stranded', capture => 'log');
+	my $source = $flow->source;
+	$source->sql('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)');
+	$flow->add_table('public.t')->start->sync->pause;
+	$source->sql('ALTER TABLE t DROP CONSTRAINT t_pkey');
+	$flow->wait_until('updates to work', sub { $source->error('UPDATE t SET n = 2') eq '' });
+	$flow->is($flow->status('state'), 'paused', 'a flow that does not run mends a table that has lost its key');
+	$source->sql('ALTER TABLE t ADD PRIMARY KEY (id); UPDATE t SET n = 3');
+	$flow->resume->converges('and catches up');
+	$flow->finish;
+	return $flow->is($source->sql(q{SELECT relreplident FROM pg_class WHERE relname = 't'}), 'd', 'and restores its identity');
+}
+
 sub published_columns ()
 {
 	my $flow = new_flow('listed', capture => 'log');
@@ -114,6 +129,7 @@ for my $capture (captures())
 {
 	$_->($capture) for \&row_security, \&application;
 }
+dropped_key();
 published_columns();
 synchronous_standbys();
 done_testing();

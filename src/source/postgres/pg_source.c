@@ -131,6 +131,7 @@ adopt(PgSource *source, const CaptureMethods *capture)
 	methods->install = capture->install;
 	methods->capture = capture->capture;
 	methods->release = capture->release;
+	methods->tend = capture->tend;
 	methods->uninstall = capture->uninstall;
 	methods->open_stream = capture->open_stream;
 	methods->set_feeds = capture->set_feeds;

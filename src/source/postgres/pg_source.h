@@ -28,6 +28,7 @@ typedef struct CaptureMethods
 	char *(*install)(Source *source);
 	void (*capture)(Source *source, List *feeds);
 	void (*release)(Source *source, List *feeds);
+	void (*tend)(Source *source);
 	void (*uninstall)(Source *source);
 
 	void (*open_stream)(Source *source, const char *position, List *feeds);

@@ -152,6 +152,15 @@ reached(Source *source, const char *position, const char *mark)
 	return INNER(reached, repl_sap_inner_position(position), mark);
 }
 
+static void
+tend(Source *source)
+{
+	Source *inner = ((SapSource *) source)->inner;
+
+	if (inner->methods->tend != NULL)
+		inner->methods->tend(inner);
+}
+
 static SourceProbe
 probe(Source *source, const char *position)
 {
@@ -220,6 +229,7 @@ static const SourceMethods sap_methods = {
 	.acknowledge = acknowledge,
 	.barrier = barrier,
 	.reached = reached,
+	.tend = tend,
 	.probe = probe,
 	.take_stale = repl_sap_take_stale,
 };

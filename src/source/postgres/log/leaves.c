@@ -28,7 +28,8 @@ typedef enum StateColumn
 	STATE_OWNED,
 	STATE_COLUMN_LIST,
 	STATE_HAS_VIRTUAL,
-	STATE_OMITS_GENERATED
+	STATE_OMITS_GENERATED,
+	STATE_STRANDED
 } StateColumn;
 
 /* From 18 on, a published table with such a column and REPLICA IDENTITY FULL refuses updates. */
@@ -112,6 +113,12 @@ static const char needs_full_sql[] =
 	"   AND CASE own.identity WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indexrelid = own.index END"
 	"   AND k.names @> w.key AND k.names <@ w.key)";
 
+/* Published without any identity, so that the source refuses its updates. */
+static const char stranded_sql[] =
+	"r.oid IS NOT NULL AND l.relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index"
+	" WHERE indrelid = l.oid AND indisvalid AND indimmediate"
+	"   AND CASE l.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)";
+
 static const char restore_clause_sql[] =
 	"CASE own.identity WHEN 'n' THEN 'NOTHING' ELSE coalesce("
 	" (SELECT 'USING INDEX ' || quote_ident(x.relname)"
@@ -149,14 +156,14 @@ states_sql(const PgSource *source, List *feeds)
 		"   l.oid IN (SELECT relid FROM remembered WHERE publication <> %s),"
 		"   concat_ws(':', l.oid, own.identity, own.index), %s, EXISTS (TABLE ours),"
 		"   l.relkind = 'r' AND l.relpersistence = 'p' AND l.oid >= 16384,"
-		"   pg_has_role(l.relowner, 'USAGE'), %s, " HAS_VIRTUAL ", %s"
+		"   pg_has_role(l.relowner, 'USAGE'), %s, " HAS_VIRTUAL ", %s, %s"
 		" FROM pg_class l LEFT JOIN wanted w ON w.oid = l.oid %s"
 		" WHERE l.oid IN (SELECT oid FROM wanted"
 		"   UNION SELECT prrelid FROM pg_publication_rel WHERE prpubid = (TABLE ours)"
 		"   UNION SELECT relid FROM remembered WHERE publication = %s)"
 		" ORDER BY l.oid",
 		repl_pg_remembered_sql, wanted_sql(feeds), name, needs_full_sql, name, restore_clause_sql,
-		column_list_sql, omits_generated_sql, leaf_joins_sql(source), name);
+		column_list_sql, omits_generated_sql, stranded_sql, leaf_joins_sql(source), name);
 }
 
 static void
@@ -203,14 +210,15 @@ find_problem(LeafState *leaf, const Answer *answer, int row)
 }
 
 static LeafState *
-read_state(const Answer *answer, int row)
+read_state(const Answer *answer, int row, bool wants_stranded)
 {
 	LeafState *leaf = palloc0(sizeof(LeafState));
 
 	leaf->id = (Oid) repl_pg_integer(answer, row, STATE_ID);
 	leaf->name = repl_pg_text(answer, row, STATE_NAME);
-	leaf->wanted = repl_pg_flag(answer, row, STATE_WANTED);
-	leaf->needs_full = repl_pg_flag(answer, row, STATE_NEEDS_FULL);
+	leaf->wanted = repl_pg_flag(answer, row, wants_stranded ? STATE_STRANDED : STATE_WANTED);
+	leaf->needs_full =
+		repl_pg_flag(answer, row, wants_stranded ? STATE_STRANDED : STATE_NEEDS_FULL);
 	leaf->is_full = repl_pg_flag(answer, row, STATE_IS_FULL);
 	leaf->published = repl_pg_flag(answer, row, STATE_PUBLISHED);
 	leaf->narrowed = repl_pg_flag(answer, row, STATE_NARROWED);
@@ -227,13 +235,25 @@ read_state(const Answer *answer, int row)
 	return leaf;
 }
 
-List *
-repl_log_leaf_states(PgSource *source, List *feeds)
+static List *
+read_states(PgSource *source, List *feeds, bool wants_stranded)
 {
 	Answer *answer = repl_pg_ask(source, states_sql(source, feeds));
 	List *leaves = NIL;
 
 	for (int row = 0; row < answer->rows; row++)
-		leaves = lappend(leaves, read_state(answer, row));
+		leaves = lappend(leaves, read_state(answer, row, wants_stranded));
 	return leaves;
+}
+
+List *
+repl_log_leaf_states(PgSource *source, List *feeds)
+{
+	return read_states(source, feeds, false);
+}
+
+List *
+repl_log_stranded_states(PgSource *source)
+{
+	return read_states(source, NIL, true);
 }

@@ -64,6 +64,7 @@ const CaptureMethods repl_pg_log_capture = {
 	.install = repl_log_install,
 	.capture = repl_log_capture,
 	.release = repl_log_release,
+	.tend = repl_log_tend,
 	.uninstall = repl_log_uninstall,
 	.open_stream = repl_log_open_stream,
 	.set_feeds = repl_log_set_feeds,

@@ -85,6 +85,8 @@ typedef struct LeafState
 
 extern bool repl_log_needs_whole_rows(const Feed *feed);
 extern List *repl_log_leaf_states(PgSource *source, List *feeds);
+/* The same, as if just those leaves were wanted that are published and have lost their identity. */
+extern List *repl_log_stranded_states(PgSource *source);
 extern char *repl_log_mark_sql(Source *source);
 
 /* publication.c */
@@ -92,6 +94,7 @@ extern char *repl_log_mark_sql(Source *source);
 extern void repl_log_create_publication(PgSource *source);
 extern void repl_log_drop_publication(PgSource *source);
 extern void repl_log_capture(Source *source, List *feeds);
+extern void repl_log_tend(Source *source);
 extern void repl_log_release(Source *source, List *feeds);
 extern List *repl_log_objects(Source *source, List *feeds);
 

@@ -175,6 +175,27 @@ repl_log_capture(Source *source, List *feeds)
 }
 
 static List *
+plan_rescue(PgSource *source, void *arg)
+{
+	List *leaves = repl_log_stranded_states(source);
+	List *steps = NIL;
+
+	foreach_item (LeafState, leaf, leaves)
+		if (leaf->wanted && leaf->problem == NULL && !leaf->narrowed)
+			steps = add_full_step(steps, source, leaf);
+	if (steps == NIL)
+		return NIL;
+	return list_concat(repl_pg_add_step(NIL, comment_sql(source, held_identities(leaves)), NIL),
+					   steps);
+}
+
+void
+repl_log_tend(Source *source)
+{
+	repl_pg_alter((PgSource *) source, plan_rescue, NULL);
+}
+
+static List *
 plan_release(PgSource *source, void *feeds)
 {
 	List *leaves = repl_log_leaf_states(source, feeds);
