@@ -12,7 +12,9 @@
 
 #include "access/xact.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
+#include "change/lineage.h"
 #include "change/net.h"
 #include "change/tally.h"
 #include "flow/delivery.h"
@@ -28,7 +30,8 @@ struct Delivery
 	DeliveryKind kind;
 	MemoryContext context;
 
-	Tally *tally; /* NULL if changes are netted by key */
+	Tally *tally;	  /* NULL if changes are netted by key */
+	Lineage *lineage; /* beside it, if a row has columns to keep through a change of key */
 	bool by_version;
 	Stamp stamp; /* of the change that was tallied last */
 	ModeWriter mode;
@@ -156,6 +159,16 @@ comes_in_order(const Route *route)
 			(route->transform->key_is_unique && route->feed->table->key_is_exact));
 }
 
+static bool
+has_columns_to_keep(const Route *route)
+{
+	return route->outlet == NULL && !route->target.is_foreign &&
+		   route->table->write_mode == WRITE_MIRROR && !route->table->ignores_deletes &&
+		   route->layout->nkeys > 0 &&
+		   SearchSysCacheExists2(ATTNUM, ObjectIdGetDatum(route->target.relation),
+								 Int16GetDatum((int16) (route->stored.ncolumns + 1)));
+}
+
 Delivery *
 repl_delivery_begin(Route *route, DeliveryKind kind)
 {
@@ -181,6 +194,8 @@ repl_delivery_begin(Route *route, DeliveryKind kind)
 	{
 		delivery->tally = repl_tally_create(route->layout, true);
 		delivery->by_version = route->feed->every_version;
+		if (has_columns_to_keep(route))
+			delivery->lineage = repl_lineage_create(route->layout, repl_window_memory_kb);
 	}
 	delivery->marks_respellable_keys =
 		table->write_mode == WRITE_SOFT_DELETE && repl_mode_key_has_spellings(route->layout);
@@ -234,8 +249,12 @@ put_tallied(void *arg, const Change *change)
 static void
 drain_tally(Delivery *delivery)
 {
-	repl_tally_drain(delivery->tally, &(TallyOutput){put_tallied, NULL, delivery},
-					 repl_window_memory_kb);
+	TallyOutput output = {put_tallied, NULL, delivery};
+
+	if (delivery->lineage != NULL)
+		repl_lineage_drain(delivery->lineage, delivery->tally, &output);
+	else
+		repl_tally_drain(delivery->tally, &output, repl_window_memory_kb);
 }
 
 void
@@ -263,6 +282,8 @@ truncate_target(Delivery *delivery)
 
 	if (delivery->tally != NULL)
 		repl_tally_reset(delivery->tally);
+	if (delivery->lineage != NULL)
+		repl_lineage_reset(delivery->lineage);
 	if (!delivery->by_version)
 		delivery->batch = NULL;
 	write_batch(delivery, true);
@@ -301,6 +322,8 @@ repl_delivery_add(Delivery *delivery, const Change *change, Stamp stamp)
 	if (stamp.transaction != delivery->stamp.transaction)
 		repl_delivery_end_transaction(delivery);
 	delivery->stamp = stamp;
+	if (delivery->lineage != NULL)
+		repl_lineage_add(delivery->lineage, change);
 	if (change->kind == CHANGE_TRUNCATE && delivery->posting != NULL)
 		post_truncation(delivery, change);
 	else if (change->kind == CHANGE_TRUNCATE)

@@ -37,11 +37,36 @@ sub other_layout ($capture)
 		SQL
 	$flow->converges('values under a unique constraint are swapped', \@pair);
 
-	# Under trigger capture, a row that gets another key is deleted and inserted.
 	$flow->is(
 		$flow->target->sql(q{SELECT string_agg(id || shelf, ' ' ORDER BY id) FROM stock."Item"}),
-		'1mine 3new 4new ' . ($capture eq 'log' ? '20mine' : '20new'),
+		'1mine 3new 4new 20mine',
 		'a column of the target alone keeps its values and default');
+	return $flow->finish;
+}
+
+# The last run has so little memory that the changes take many batches.
+sub moving_keys ($capture, $key, $memory = undef)
+{
+	my $flow = flow_into('moving', $capture, 'CREATE TABLE part (id int PRIMARY KEY, name text, grams numeric, was int)');
+	$flow->target->server->configure('replication.window_memory' => $memory);
+	$flow->source->sql(<<~"SQL");
+		TRUNCATE part;
+		ALTER TABLE part DROP CONSTRAINT part_pkey, ADD PRIMARY KEY (id) $key;
+		INSERT INTO part SELECT n, repeat('x', 300), n FROM generate_series(1, 400) n;
+		SQL
+	$flow->add_table('public.part')->start->sync->pause->target->sql('UPDATE part SET was = id');
+	$flow->source->sql(<<~'SQL');
+		UPDATE part SET id = -id;
+		UPDATE part SET name = 'changed on the way' WHERE id % 3 = 0;
+		UPDATE part SET id = 1 - id;
+		DELETE FROM part WHERE id = 10;
+		INSERT INTO part VALUES (1, 'new', NULL), (10, 'new', NULL);
+		UPDATE part SET id = 0 WHERE id = 5;
+		UPDATE part SET id = 5 WHERE id = 0;
+		SQL
+	$flow->resume->converges(q{keys that take each other's place keep the target's columns},
+		[ 'SELECT *, grams::int FROM part', 'TABLE part' ]);
+	$flow->is(scalar $flow->status(q{count(*) FILTER (WHERE event IN ('mismatch', 'reconcile'))}, 'events'), 0, 'without a second look');
 	return $flow->finish;
 }
 
@@ -112,5 +137,7 @@ sub existing_rows ($capture)
 for my $capture (captures())
 {
 	$_->($capture) for \&other_layout, \&keys_and_triggers, \&partitioned, \&narrower_type, \&existing_rows;
+	moving_keys($capture, 'DEFERRABLE');
 }
+moving_keys('trigger', '', '64kB');
 done_testing();
