@@ -167,9 +167,9 @@ sub tls ($server, $ours, $other)
 	my $refusal = sub { $flow->call_error('add_schema', source_schema => $flow->source->name) };
 	$flow->like($refusal->(), qr/Access denied/, 'the account needs TLS');
 	$flow->target->sql("ALTER SERVER tls OPTIONS (ssl_ca '$other.pem')");
-	$flow->like($refusal->(), qr/certificate/, 'a certificate from another authority is refused');
+	$flow->like($refusal->(), qr/TLS.SSL error: .*certificate/, 'a certificate from another authority is refused');
 	$flow->target->sql("ALTER SERVER tls OPTIONS (SET ssl_ca '$ours.pem', SET host 'localhost')");
-	$flow->like($refusal->(), qr/certificate/, 'and so is one for another host');
+	$flow->like($refusal->(), qr/Validation of SSL server certificate failed/, 'and so is one for another host');
 	$flow->target->sql(q{ALTER SERVER tls OPTIONS (SET host '127.0.0.1')});
 	$flow->add_database->start->sync;
 	$flow->source->sql($CHANGES);
