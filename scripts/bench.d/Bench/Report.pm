@@ -31,7 +31,9 @@ sub table_row ($result)
 		$result->{peer},
 		figure($result->@{qw(theirs unit)}),
 		defined $ratio ? sprintf('%.2fx', $ratio) : '',
-		sprintf('%.2gx%s', $result->{goal}, !defined $ratio ? '' : $ratio >= $result->{goal} ? ', met' : ', missed'),
+		sprintf('%gx%s',
+			sprintf('%.2g', $result->{goal}),
+			!defined $ratio ? '' : $ratio >= $result->{goal} ? ', met' : ', missed'),
 		figure($result->@{qw(floor unit)}));
 	return '| ' . join(' | ', @cells) . " |\n";
 }
