@@ -135,6 +135,9 @@ subtest 'values that BigQuery cannot hold' => sub {
 	$flow->sync;
 	is_deeply(column_of('unfit.t', 'n'), [ $most, $least, '0.5' . '0' x 37, 1 ], 'all that fits arrives');
 	is($flow->status('count(*)', 'rejects'), 2 * @bad, 'the rest is in quarantine');
+	$flow->source->sql(q{UPDATE t SET d = 'infinity' WHERE id = 1; DELETE FROM t WHERE id = 1});
+	$flow->sync;
+	like(($mock->records('unfit.t'))[-1], qr/^\{"id":1,"__operation_type":"D"/, 'a bad row can still be deleted');
 	$flow->finish;
 
 	$flow = flow_from(clamped => $table)->add_table('public.t')->start->sync;
@@ -179,6 +182,18 @@ subtest 'tables that were there before' => sub {
 	$flow->fails_with(qr/"my-project.theirs.empty" is gone/, 'a deleted table is not replaced by a partial one');
 	$flow->call('remove_table', source_table => 'public.empty')->add_table('public.empty')->resume;
 	$mock->replays($flow, 'the remedy works', 'empty');
+	$flow->finish;
+};
+
+subtest 'large rows and loads' => sub {
+	my $flow = flow_from(large => <<~'SQL', server => { load_size => '1kB' }, on_error => 'quarantine');
+		CREATE TABLE t (id int PRIMARY KEY, v text);
+		INSERT INTO t SELECT n, repeat('x', 100000) FROM generate_series(1, 7) n;
+		CREATE TABLE huge AS SELECT 1 AS id, repeat(chr(1), 17000000) AS v;
+		SQL
+	$mock->replays($flow->add_schema('public')->start, 'a large part', 't');
+	is(scalar $mock->jobs('large.t'), 3, 'is cut into jobs');
+	like($flow->status('error', 'rejects'), qr/100 MB/, 'a row that is too long as JSON is a bad one');
 	$flow->finish;
 };
 

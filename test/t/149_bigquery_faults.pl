@@ -54,7 +54,7 @@ sub last_attempts ($table)
 	return join ', ', map { $_->{id} =~ /^$stem(\d+)$/ ? ($1 + 0) . " $_->{outcome}" : () } @jobs;
 }
 
-subtest 'each call of a first load is answered once too few' => sub {
+subtest 'a reply is lost at each call of a first load' => sub {
 	for my $call ('POST datasets$', 'POST .*/tables$', 'PATCH', 'POST upload')
 	{
 		state $count = 0;
@@ -194,8 +194,7 @@ subtest 'changes gather, and the jobs of tables run side by side' => sub {
 	$mock->order(fate => { held => 1 });
 	change($many) for 1 .. 3;
 	$many->source->sql(join '', map { "INSERT INTO $_ VALUES (1);" } @tables);
-	$target->error($many->sync_text('100ms')) until $mock->order('held');
-	await_order($many, held => 16);
+	$many->wait_until('16 jobs at once', sub { $target->error($many->sync_text('200ms')); $mock->order('held') >= 16 });
 	calm();
 	$mock->replays($many, 'all arrive', 't', @tables);
 	is(scalar $mock->jobs('many.t'), 2, 'one job for the load, and one for three transactions');

@@ -16,6 +16,8 @@
 PG_MODULE_MAGIC;
 
 #define BUFFER_BYTES (256 * 1024)
+/* A part may be a whole table.  It is cut into jobs of this many times load_size, as JSON. */
+#define PIECE_FACTOR 4
 #define MAX_RUNNING 16 /* each keeps a file open, for another attempt */
 
 /* One parcel, from begin_parcel() until its job has succeeded. */
@@ -31,6 +33,7 @@ typedef struct Consignment
 	BqTable table;
 	LineWriter *writer;
 	StringInfoData lines;
+	int piece;
 } Consignment;
 
 typedef struct BigQuerySink
@@ -164,8 +167,37 @@ begin_job(Consignment *open, const Record *first)
 
 	if (open->parcel->is_first_load)
 		repl_bq_first_load_announce(&open->table, open->family, first->stamp.time);
-	open->job = repl_bq_load_job(&open->table, open->family, open->parcel);
+	MemoryContextSwitchTo(repl_context_create(open->context, "replication load job"));
+	open->job = repl_bq_load_job(&open->table, open->family, open->parcel, open->piece++);
 	MemoryContextSwitchTo(caller);
+}
+
+static void
+spool_lines(Sink *sink, Consignment *open)
+{
+	int64 size = repl_bq_job_add(open->job, &open->lines);
+
+	if (!open->parcel->is_part || size < sink->parcel_bytes * PIECE_FACTOR)
+		return;
+	repl_bq_job_start(open->job);
+	repl_bq_job_finish(open->job);
+	MemoryContextDelete(GetMemoryChunkContext(open->job));
+	open->job = NULL;
+}
+
+/* BigQuery may have an earlier version of the row, which must not stay for ever. */
+static bool
+write_bare_delete(Consignment *open, const Record *record)
+{
+	const Layout *layout = open->parcel->table->layout;
+	Row key = {.values = record->row->values, .nulls = palloc(layout->ncolumns)};
+	Record bare = *record;
+
+	memset(key.nulls, true, layout->ncolumns);
+	for (int i = 0; i < layout->nkeys; i++)
+		key.nulls[layout->keys[i]] = record->row->nulls[layout->keys[i]];
+	bare.row = &key;
+	return layout->nkeys > 0 && repl_bq_write_line(open->writer, &bare, &open->lines) == NULL;
 }
 
 static void
@@ -177,12 +209,13 @@ bigquery_put(Sink *sink, const Record *record)
 	if (error != NULL)
 	{
 		repl_sink_reject(sink, open->parcel->table, record->row, error);
-		return;
+		if (record->operation != OPERATION_DELETE || !write_bare_delete(open, record))
+			return;
 	}
 	if (open->job == NULL)
 		begin_job(open, record);
 	if (open->lines.len >= BUFFER_BYTES)
-		repl_bq_job_add(open->job, &open->lines);
+		spool_lines(sink, open);
 }
 
 static void

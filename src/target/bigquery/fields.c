@@ -253,6 +253,15 @@ first_name(const Schema *schema, const char *column)
 			   : repl_bq_changed_field_name(column);
 }
 
+/* With the type behind it, a name such as _file gets a beginning that is reserved. */
+static const char *
+second_name(const Field *field)
+{
+	char *name = psprintf("%s%s", field->name, type_suffix(field->type, field->is_repeated));
+
+	return repl_bq_is_field_name(name) ? name : repl_bq_changed_field_name(name);
+}
+
 static Field
 place_column(Schema *schema, const LayoutColumn *column)
 {
@@ -263,10 +272,7 @@ place_column(Schema *schema, const LayoutColumn *column)
 	const Field *present = find_field(schema, wanted.name);
 
 	if (present != NULL && !holds(present, &wanted))
-		wanted.name = psprintf("%s%s", wanted.name, type_suffix(wanted.type, wanted.is_repeated));
-	/* With the type behind it, a name such as _file gets a beginning that is reserved. */
-	if (present != NULL && !holds(present, &wanted) && !repl_bq_is_field_name(wanted.name))
-		wanted.name = repl_bq_changed_field_name(wanted.name);
+		wanted.name = second_name(&wanted);
 	provide(schema, wanted, column->name);
 	return wanted;
 }

@@ -47,7 +47,7 @@ typedef struct FieldPlan
 	char *schema; /* the TableSchema that has them all, in JSON; NULL if the table's does */
 } FieldPlan;
 
-/* "schema" is the table's present TableSchema, or missing.  "table" is for messages. */
-extern FieldPlan repl_bq_plan_fields(const Layout *layout, Json schema, const char *table);
+/* "described" is the table's present TableSchema, or missing.  "table" is for messages. */
+extern FieldPlan repl_bq_plan_fields(const Layout *layout, Json described, const char *table);
 
 #endif /* REPL_BIGQUERY_FIELDS_H */

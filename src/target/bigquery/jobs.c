@@ -94,17 +94,19 @@ append_text(Job *job, const char *text)
 	repl_bq_job_add(job, bytes);
 }
 
-void
+int64
 repl_bq_job_add(Job *job, StringInfo lines)
 {
 	job->size += lines->len;
 	repl_draft_drain(job->draft, lines);
+	return job->size;
 }
 
 Job *
-repl_bq_load_job(const BqTable *table, const char *family, const Parcel *parcel)
+repl_bq_load_job(const BqTable *table, const char *family, const Parcel *parcel, int piece)
 {
-	Job *job = new_job(table, psprintf("%s" INT64_FORMAT, family, parcel->number), "load into");
+	char *stem = psprintf("%s" INT64_FORMAT "_%d", family, parcel->number, piece);
+	Job *job = new_job(table, stem, "load into");
 
 	job->may_repeat = !parcel->is_part;
 	job->configuration =

@@ -16,10 +16,11 @@ typedef struct Job Job;
 /* What the IDs of a table's jobs start with.  It is also fit to be the key of a label. */
 extern char *repl_bq_job_family(const Sink *sink, const SinkTable *table);
 
-/* A job lives in the current memory context, with its temporary file. */
-extern Job *repl_bq_load_job(const BqTable *table, const char *family, const Parcel *parcel);
-/* Moves lines to the end of what it is to load. */
-extern void repl_bq_job_add(Job *job, StringInfo lines);
+/* A job lives in the current memory context, with its temporary file.  Only parts have pieces. */
+extern Job *repl_bq_load_job(const BqTable *table, const char *family, const Parcel *parcel,
+							 int piece);
+/* Moves lines to the end of what it is to load, and returns the size of that. */
+extern int64 repl_bq_job_add(Job *job, StringInfo lines);
 extern void repl_bq_job_start(Job *job);
 /* Returns when it has succeeded. */
 extern void repl_bq_job_finish(Job *job);

@@ -30,7 +30,9 @@
 #define FIRST_DAY (-730119)
 #define END_DAY 2921940
 
-#define REMEDY "set on_error to 'quarantine'; or send the column as text, through a projection."
+/* A change that is in the outbox stays as it is, so a projection alone would not help. */
+#define REMEDY                                                                                     \
+	"Set on_error to 'quarantine'. To keep such values, also cast the column to text in a projection."
 
 typedef struct Misfit
 {
@@ -42,20 +44,20 @@ typedef struct Misfit
 static const Misfit wide_decimal = {
 	ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
 	"A BIGNUMERIC has 38 decimal places, and lies within about 5.79e38 of zero.",
-	"Set the server's clamp_decimals; " REMEDY};
+	"Set the server's clamp_decimals, or set on_error to 'quarantine'."};
 static const Misfit not_a_number = {ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE, "Its decimals have no NaN.",
-									"Either " REMEDY};
+									REMEDY};
 static const Misfit far_time = {ERRCODE_DATETIME_FIELD_OVERFLOW,
 								"Its years run from 1 to 9999, and its days end before 24:00.",
-								"Either " REMEDY};
+								REMEDY};
 static const Misfit null_element = {ERRCODE_NULL_VALUE_NOT_ALLOWED,
-									"Its arrays have no null elements.", "Either " REMEDY};
+									"Its arrays have no null elements.", REMEDY};
 static const Misfit odd_array = {ERRCODE_ARRAY_SUBSCRIPT_ERROR,
 								 "Its arrays have one dimension, and no lower bound of their own.",
-								 "Either " REMEDY};
+								 REMEDY};
 static const Misfit long_row = {
 	ERRCODE_PROGRAM_LIMIT_EXCEEDED, "A row may take 100 MB as JSON.",
-	"Set on_error to 'quarantine', or leave the column out with exclude_columns."};
+	"Set on_error to 'quarantine'. To keep such rows, also leave the column out with exclude_columns."};
 
 typedef struct LineColumn
 {
