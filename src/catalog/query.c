@@ -16,6 +16,7 @@
 #include "catalog/query.h"
 
 #define MAX_ARGUMENTS 16
+#define ROWS_PER_FETCH 128
 
 typedef struct Statement
 {
@@ -49,11 +50,9 @@ prepare(const char *sql, int count, Oid *types)
 	return statement->plan;
 }
 
-/* Leaves the result in SPI_tuptable, and the caller's memory context current, until finish(). */
 static RoleScope
-execute(const char *sql, int count, Oid *types, Datum *arguments, const char *nulls)
+begin(void)
 {
-	MemoryContext caller = CurrentMemoryContext;
 	RoleScope scope = repl_role_enter(BOOTSTRAP_SUPERUSERID);
 
 	repl_setting_override("search_path", "pg_catalog, pg_temp");
@@ -62,7 +61,15 @@ execute(const char *sql, int count, Oid *types, Datum *arguments, const char *nu
 	repl_setting_override("jit", "off");
 	SPI_connect();
 	PushActiveSnapshot(GetLatestSnapshot());
+	return scope;
+}
 
+/* Leaves the result in SPI_tuptable, and the caller's memory context current, until finish(). */
+static RoleScope
+execute(const char *sql, int count, Oid *types, Datum *arguments, const char *nulls)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	RoleScope scope = begin();
 	int result = SPI_execute_snapshot(prepare(sql, count, types), arguments, nulls,
 									  GetActiveSnapshot(), InvalidSnapshot, false, true, 0);
 
@@ -133,6 +140,38 @@ repl_query_datums(const char *sql, int count, Oid *types, Datum *arguments, Datu
 	}
 	finish(scope);
 	return found;
+}
+
+/* Large values are fetched as pointers, so only one is in memory at a time. */
+void
+repl_query_each(const char *sql, int count, Oid *types, Datum *arguments,
+				void (*callback)(void *arg, bytea *value), void *arg)
+{
+	RoleScope scope = begin();
+	Portal cursor = SPI_cursor_open(NULL, prepare(sql, count, types), arguments, NULL, true);
+	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication fetched row");
+
+	repl_role_leave(scope);
+	for (uint64 fetched = ROWS_PER_FETCH; fetched == ROWS_PER_FETCH;)
+	{
+		SPI_cursor_fetch(cursor, true, ROWS_PER_FETCH);
+
+		SPITupleTable *rows = SPI_tuptable;
+
+		fetched = SPI_processed;
+		for (uint64 i = 0; i < fetched; i++)
+		{
+			bool isnull;
+
+			MemoryContextSwitchTo(scratch);
+			callback(arg, DatumGetByteaPP(SPI_getbinval(rows->vals[i], rows->tupdesc, 1, &isnull)));
+			MemoryContextReset(scratch);
+		}
+		SPI_freetuptable(rows);
+	}
+	SPI_cursor_close(cursor);
+	PopActiveSnapshot();
+	SPI_finish();
 }
 
 char *

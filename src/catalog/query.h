@@ -20,6 +20,9 @@ extern char *repl_query_first(List *rows);
 /* For statements that take or give a bytea: the first row is left in "result". */
 extern bool repl_query_datums(const char *sql, int count, Oid *types, Datum *arguments,
 							  Datum *result);
+/* Yields each row's one bytea, as the current user and in a context that is reset after it. */
+extern void repl_query_each(const char *sql, int count, Oid *types, Datum *arguments,
+							void (*callback)(void *arg, bytea *value), void *arg);
 
 extern char *repl_number(int64 number);
 extern char *repl_time(TimestampTz time); /* NULL for 0 */

@@ -12,8 +12,6 @@
 #include "catalog/outbox.h"
 #include "catalog/query.h"
 
-#define ROWS_PER_READ 128
-
 typedef uint64 (*RowHash)(const Layout *layout, const Row *row);
 
 static Datum
@@ -68,58 +66,36 @@ repl_sent_rows_change(int table, const Layout *layout, List *removed, List *adde
 			NULL);
 }
 
+typedef struct Reading
+{
+	const Layout *layout;
+	RowCallback callback;
+	void *arg;
+} Reading;
+
 static void
-yield_rows(Datum contents, const Layout *layout, RowCallback callback, void *arg)
+yield_row(void *arg, bytea *content)
 {
-	char *cursor = VARDATA(DatumGetPointer(contents));
-	const char *end = DatumGetPointer(contents) + VARSIZE(DatumGetPointer(contents));
+	const Reading *reading = arg;
+	char *cursor = VARDATA_ANY(content);
 
-	while (cursor < end)
-		callback(arg, repl_row_read(layout, &cursor));
-}
-
-/* Reads rows from the hash *from on, and moves it to the last of them. */
-static bool
-read_some(int table, int64 *from, Datum *contents)
-{
-	Datum row[2];
-
-	if (!repl_query_datums(
-			"SELECT max(key_hash), string_agg(content, '') FROM (SELECT key_hash, content"
-			" FROM replication.sent_rows WHERE table_id = $1 AND key_hash >= $2"
-			" ORDER BY key_hash FETCH FIRST ($3) ROWS WITH TIES) r HAVING count(*) > 0",
-			3, (Oid[]){INT4OID, INT8OID, INT4OID},
-			(Datum[]){Int32GetDatum(table), Int64GetDatum(*from), Int32GetDatum(ROWS_PER_READ)},
-			row))
-		return false;
-	*from = DatumGetInt64(row[0]);
-	*contents = row[1];
-	return true;
+	reading->callback(reading->arg, repl_row_read(reading->layout, &cursor));
 }
 
 void
 repl_sent_rows_read(int table, const Layout *layout, List *keys, RowCallback callback, void *arg)
 {
-	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication sent rows");
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	Datum contents;
+	Reading reading = {layout, callback, arg};
+	Oid types[] = {INT4OID, INT8ARRAYOID};
+	Datum arguments[] = {Int32GetDatum(table), hashes_of(layout, keys, repl_row_hash_key)};
 
-	if (keys != NIL &&
-		repl_query_datums(
-			"SELECT string_agg(content, '') FROM replication.sent_rows"
-			" WHERE table_id = $1 AND key_hash = ANY ($2) HAVING count(*) > 0",
-			2, (Oid[]){INT4OID, INT8ARRAYOID},
-			(Datum[]){Int32GetDatum(table), hashes_of(layout, keys, repl_row_hash_key)}, &contents))
-		yield_rows(contents, layout, callback, arg);
-	for (int64 from = PG_INT64_MIN; keys == NIL && read_some(table, &from, &contents); from++)
-	{
-		yield_rows(contents, layout, callback, arg);
-		MemoryContextReset(scratch);
-		if (from == PG_INT64_MAX)
-			break;
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
+	if (keys == NIL)
+		repl_query_each("SELECT content FROM replication.sent_rows WHERE table_id = $1", 1, types,
+						arguments, yield_row, &reading);
+	else
+		repl_query_each(
+			"SELECT content FROM replication.sent_rows WHERE table_id = $1 AND key_hash = ANY ($2)",
+			2, types, arguments, yield_row, &reading);
 }
 
 void
