@@ -97,6 +97,18 @@ reject_change(const Route *route, const Change *change, const ErrorData *error)
 		   error, change->new_row != NULL ? change->new_row : change->old_row);
 }
 
+List *
+repl_quarantine_add_superseded(List *keys, const Route *route, const Change *change)
+{
+	if (!repl_quarantine_is_superseded_by(route, change))
+		return keys;
+	if (change->old_row != NULL)
+		keys = lappend(keys, key_of(route, change->old_row));
+	if (change->new_row != NULL && change->new_row != change->old_row)
+		keys = lappend(keys, key_of(route, change->new_row));
+	return keys;
+}
+
 /* A change that fails too leaves a reject of its own. */
 static void
 supersede_rejects(const Route *route, const Batch *batch)
@@ -104,16 +116,7 @@ supersede_rejects(const Route *route, const Batch *batch)
 	List *keys = NIL;
 
 	for (int i = 0; i < batch->count; i++)
-	{
-		const Change *change = &batch->changes[i];
-
-		if (!repl_quarantine_is_superseded_by(route, change))
-			continue;
-		if (change->old_row != NULL)
-			keys = lappend(keys, key_of(route, change->old_row));
-		if (change->new_row != NULL && change->new_row != change->old_row)
-			keys = lappend(keys, key_of(route, change->new_row));
-	}
+		keys = repl_quarantine_add_superseded(keys, route, &batch->changes[i]);
 	repl_rejects_supersede(route->table->id, keys, true);
 }
 

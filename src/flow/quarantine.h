@@ -30,5 +30,7 @@ extern void repl_quarantine_store(int table, const char *key, const ErrorData *e
 								  const char *row);
 /* A RowReader's bad_row, whose argument is the route. */
 extern void repl_quarantine_row(void *route, const char *key, ErrorData *error);
+/* Appends the keys (char *) whose rejects that change supersedes, if any. */
+extern List *repl_quarantine_add_superseded(List *keys, const Route *route, const Change *change);
 
 #endif /* REPL_QUARANTINE_H */

@@ -141,6 +141,8 @@ is( $flow->status(q{string_agg(key, ' ' ORDER BY source_table, length(key), key)
 	join(' ', map { "(id)=($_)" } 400, 800, 3, 5, 6, 7, 10, 5000000000),
 	'rows that are refused, in a load and in the stream, go into quarantine');
 is($remote->sql('SELECT (SELECT array_agg(id ORDER BY id) FROM t), count(*) FROM plain'), '{1,2,4,9}|998', 'the others arrive');
+$source->sql('UPDATE t SET price = 1.01 WHERE id = 3; DELETE FROM t WHERE id = 5');
+is($flow->sync->status(q{count(*) FILTER (WHERE key IN ('(id)=(3)', '(id)=(5)'))}, 'rejects'), 0, 'a later change ends a reject');
 $remote->sql('ALTER TABLE plain DROP CONSTRAINT plain_n_check, ALTER n TYPE real');
 $source->sql('INSERT INTO plain VALUES (0, 16777217)');
 is($flow->sync->status(q{count(*) FILTER (WHERE key = '(id)=(0)')}, 'rejects'), 1, 'a column that is narrowed later is noticed');

@@ -4,8 +4,11 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
+
 #include "change/chunk.h"
 #include "flow/outbound/outbound.h"
+#include "flow/quarantine.h"
 #include "support/support.h"
 
 #define CHUNK_BYTES (1024 * 1024)
@@ -16,29 +19,42 @@ struct Posting
 	Route *route;
 	Sink *sink;
 	MemoryContext context; /* for what the next flush writes */
+	MemoryContext scratch; /* for one change */
 	StringInfoData chunk;  /* without data while it is empty */
 	int64 count;
 	List *removed; /* Rows, if the table remembers them */
 	List *added;
+	bool meets_rejects; /* of rows that a remote table refused */
+	List *keys;			/* whose rejects the changes supersede */
 
 	Parcel *part; /* NULL unless it is a load */
 	int64 next_number;
-	MemoryContext scratch;
 };
+
+/* The target sees these numbers before we commit, and a crash must not give them out again. */
+static int64
+reserve_durably(int64 count)
+{
+	int64 first = repl_outbox_reserve(count);
+
+	XLogFlush(XactLastRecEnd);
+	return first;
+}
 
 static void
 begin_part(Posting *posting)
 {
 	Route *route = posting->route;
+	bool is_first_load = repl_outlet_read(route->table->id)->state == OUTLET_LOADING;
 
-	posting->scratch = repl_context_create(CurrentMemoryContext, "replication record");
-	posting->next_number = repl_outbox_reserve(NUMBERS_PER_RESERVATION);
+	posting->next_number =
+		is_first_load ? repl_outbox_reserve(1) : reserve_durably(NUMBERS_PER_RESERVATION);
 	posting->part = palloc(sizeof(Parcel));
 	*posting->part = (Parcel){
 		.table = route->outlet,
 		.number = posting->next_number,
 		.is_part = true,
-		.is_first_load = repl_outlet_read(route->table->id)->state == OUTLET_LOADING,
+		.is_first_load = is_first_load,
 	};
 	posting->sink->methods->begin_parcel(posting->sink, posting->part);
 }
@@ -51,8 +67,12 @@ repl_posting_begin(Route *route, bool is_load)
 	posting->route = route;
 	posting->sink = repl_flow_sink(route->flow);
 	posting->context = repl_context_create(CurrentMemoryContext, "replication posting");
+	posting->scratch = repl_context_create(CurrentMemoryContext, "replication record");
 	if (is_load)
 		begin_part(posting);
+	posting->meets_rejects = !is_load && route->flow->quarantine &&
+							 !repl_table_needs_every_change(route->table) &&
+							 repl_rejects_exist(route->table->id);
 	return posting;
 }
 
@@ -67,7 +87,7 @@ send_row(Posting *posting, const Row *row, Stamp stamp)
 		record.operation = OPERATION_INSERT;
 		record.sequence = posting->next_number++;
 		if (++posting->count % NUMBERS_PER_RESERVATION == 0)
-			posting->next_number = repl_outbox_reserve(NUMBERS_PER_RESERVATION);
+			posting->next_number = reserve_durably(NUMBERS_PER_RESERVATION);
 	}
 	posting->sink->methods->put(posting->sink, &record);
 	MemoryContextSwitchTo(caller);
@@ -120,6 +140,8 @@ repl_posting_add(Posting *posting, const Change *change, Stamp stamp)
 		send_row(posting, change->new_row, stamp);
 	else
 		append_records(posting, change, stamp);
+	if (posting->meets_rejects)
+		posting->keys = repl_quarantine_add_superseded(posting->keys, posting->route, change);
 	if (remembers)
 	{
 		posting->removed = add_copy(posting, posting->removed, change->old_row);
@@ -150,7 +172,9 @@ repl_posting_flush(Posting *posting)
 		posting->count = 0;
 	}
 	repl_sent_rows_change(route->table->id, route->layout, posting->removed, posting->added);
-	posting->removed = posting->added = NIL;
+	if (posting->keys != NIL)
+		repl_rejects_supersede(route->table->id, posting->keys, true);
+	posting->removed = posting->added = posting->keys = NIL;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(posting->context);
 }
