@@ -30,8 +30,8 @@ qualify_target(const Flow *flow, List *settings)
 		return;
 
 	TableName name = repl_parse_table_name(target->value, "target_table");
-	Oid found = name.schema == NULL && flow->target_schema == NULL ? RelnameGetRelid(name.name)
-																   : InvalidOid;
+	bool is_searched = name.schema == NULL && flow->target_schema == NULL && flow->target == NULL;
+	Oid found = is_searched ? RelnameGetRelid(name.name) : InvalidOid;
 
 	if (OidIsValid(found))
 		name.schema = get_namespace_name(get_rel_namespace(found));

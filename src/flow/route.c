@@ -245,7 +245,8 @@ plan_transform(Route *route, TypePolicy policy)
 
 	route->transform = repl_transform_plan(
 		description, &shape, route->source->encoding,
-		route->outlet != NULL ? repl_outlet_resolve_type : repl_target_resolve_type, &policy);
+		(Resolvers){repl_target_resolve_type,
+					route->outlet != NULL ? repl_outlet_resolve_type : NULL, &policy});
 	route->layout = &route->transform->layout;
 	route->feed = &route->transform->feed;
 	route->stored = repl_mode_layout(route->table, route->layout);
@@ -387,7 +388,8 @@ repl_route_establish(const Flow *flow, Source *source, FlowTable *table, const S
 
 	repl_route_blame(&frame, table);
 	if (route->outlet != NULL)
-		plan_transform(route, (TypePolicy){0});
+		plan_transform(route, (TypePolicy){.create = !flow->has_local_source,
+										   .follow = !flow->has_local_source});
 	else if (repl_route_target_exists(table))
 		refit_target(route);
 	else

@@ -53,6 +53,7 @@ typedef struct TypePolicy
 	const char *schema;	 /* where types are looked for and created; NULL for the source's schemas */
 	bool create;		 /* create missing types, collations and trusted extensions */
 	bool follow;		 /* bring the labels and fields of existing types up to date */
+	bool stands_in;		 /* do without enums, domains, composites and ranges, even if they exist */
 	SourceTable *before; /* optional, with "follow": tells a renamed label from a new one */
 } TypePolicy;
 

@@ -67,10 +67,13 @@ repl_input_label(const Pipeline *pipeline, int position)
 
 /* The resolver may run SQL, which must not see the path of the expression being parsed. */
 static LocalType
-resolve_type(Pipeline *pipeline, const SourceColumn *column)
+resolve_type(Pipeline *pipeline, const SourceColumn *column, bool may_be_read)
 {
+	const Resolvers *resolvers = &pipeline->resolvers;
+	TypeResolver resolve =
+		resolvers->copied == NULL || may_be_read ? resolvers->usual : resolvers->copied;
 	int level = repl_search_path_enter((SearchPath){0});
-	LocalType type = pipeline->resolve(column, pipeline->resolve_arg);
+	LocalType type = resolve(column, resolvers->arg);
 
 	repl_search_path_leave(level);
 	return type;
@@ -86,7 +89,7 @@ repl_input_need(Pipeline *pipeline, int position)
 		return input;
 
 	input->needed = true;
-	input->type = resolve_type(pipeline, column);
+	input->type = resolve_type(pipeline, column, input->may_be_read);
 	pipeline->parameters->params[position].ptype = input->type.type;
 	if (column->generated != NULL)
 		return input;

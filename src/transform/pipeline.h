@@ -60,9 +60,10 @@ typedef struct Formula
 typedef struct Input
 {
 	bool needed;
-	bool in_formula; /* some formula reads it */
-	bool is_hidden;	 /* masked or excluded */
-	LocalType type;	 /* valid if needed, like the next two */
+	bool may_be_read; /* by a formula that is yet to be planned; set only if resolvers differ */
+	bool in_formula;  /* some formula reads it */
+	bool is_hidden;	  /* masked or excluded */
+	LocalType type;	  /* valid if needed, like the next two */
 	Decoder decoder;
 	Formula *generated;
 	uint64 loaded_row; /* the row whose value its parameter holds */
@@ -100,9 +101,8 @@ struct Pipeline
 	SourceTable *table;
 	const char *table_name; /* quoted and qualified */
 	int encoding;
-	Oid role;			  /* the shape's */
-	TypeResolver resolve; /* only while planning */
-	void *resolve_arg;
+	Oid role; /* the shape's */
+	Resolvers resolvers;
 
 	Input *inputs;
 	List *outputs; /* of Output, in the layout's order */
@@ -186,6 +186,7 @@ extern Formula *repl_generated_plan(Pipeline *pipeline, int position);
 /* projection.c */
 
 /* Sets the outputs, and the layout's columns. */
+extern Phrase repl_projection_phrase(const Pipeline *pipeline, const Shape *shape, SearchPath path);
 extern void repl_projection_plan(Pipeline *pipeline, const Shape *shape, SearchPath path);
 /* The position of the output that stands for an input, or -1 if none has it as it is. */
 extern int repl_projection_find(const Pipeline *pipeline, int input);
@@ -217,6 +218,9 @@ extern void repl_describe_plan(Pipeline *pipeline);
 
 /* Runs as the pipeline's role, or else the current user, until repl_role_leave(). */
 extern RoleScope repl_pipeline_enter(const Pipeline *pipeline);
+/* What the user wrote as that kind of setting. */
+extern Phrase repl_pipeline_phrase(const Pipeline *pipeline, const char *kind, const char *text,
+								   SearchPath path);
 
 /* run.c */
 

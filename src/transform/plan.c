@@ -43,6 +43,15 @@ create_pipeline(SourceTable *table, int encoding)
 	return pipeline;
 }
 
+Phrase
+repl_pipeline_phrase(const Pipeline *pipeline, const char *kind, const char *text, SearchPath path)
+{
+	return (Phrase){.text = pstrdup(text),
+					.label = psprintf("%s of source table %s", kind, pipeline->table_name),
+					.remedy = WORDING_REMEDY,
+					.path = path};
+}
+
 /* A subquery has columns of its own; such a filter goes on, to be refused. */
 static bool
 lacks_a_column(const Pipeline *pipeline, Node *raw)
@@ -60,10 +69,7 @@ lacks_a_column(const Pipeline *pipeline, Node *raw)
 static void
 plan_filter(Pipeline *pipeline, const Shape *shape, SearchPath path)
 {
-	Phrase phrase = {.text = pstrdup(shape->filter),
-					 .label = psprintf("filter of source table %s", pipeline->table_name),
-					 .remedy = WORDING_REMEDY,
-					 .path = path};
+	Phrase phrase = repl_pipeline_phrase(pipeline, "filter", shape->filter, path);
 	Node *raw = repl_parse_expression(&phrase);
 
 	if (shape->filter_is_optional && lacks_a_column(pipeline, raw))
@@ -91,6 +97,49 @@ plan_generated_columns(Pipeline *pipeline)
 	for (int i = 0; i < pipeline->table->ncolumns; i++)
 		if (pipeline->inputs[i].needed && pipeline->table->columns[i].generated != NULL)
 			pipeline->inputs[i].generated = repl_generated_plan(pipeline, i);
+}
+
+static void
+foresee_reads(Pipeline *pipeline, Node *raw)
+{
+	List *references = repl_parse_collect(raw, T_ColumnRef);
+
+	foreach_item (ColumnRef, reference, references)
+	{
+		int position = repl_input_resolve(pipeline, reference);
+
+		if (position >= 0)
+			pipeline->inputs[position].may_be_read = true;
+	}
+}
+
+/* The expression of a generated column is not parsed unless it is needed, so it is searched. */
+static void
+foresee_generated(Pipeline *pipeline, const char *expression)
+{
+	for (int i = 0; i < pipeline->table->ncolumns; i++)
+		pipeline->inputs[i].may_be_read |=
+			strstr(expression, quote_identifier(pipeline->table->columns[i].name)) != NULL;
+}
+
+/* A column gets its type when it is first named, which may be before an expression reads it. */
+static void
+foresee_formulas(Pipeline *pipeline, const Shape *shape, SearchPath path)
+{
+	Phrase phrase = repl_projection_phrase(pipeline, shape, path);
+	List *items = repl_parse_select_list(&phrase);
+
+	foreach_item (ResTarget, item, items)
+		if (!IsA(item->val, ColumnRef))
+			foresee_reads(pipeline, item->val);
+	if (shape->filter != NULL)
+	{
+		phrase = repl_pipeline_phrase(pipeline, "filter", shape->filter, path);
+		foresee_reads(pipeline, repl_parse_expression(&phrase));
+	}
+	for (int i = 0; i < pipeline->table->ncolumns; i++)
+		if (pipeline->table->columns[i].generated != NULL)
+			foresee_generated(pipeline, pipeline->table->columns[i].generated);
 }
 
 /* Is the source's key enough to find the old row, and the new row enough to write? */
@@ -133,16 +182,16 @@ repl_pipeline_enter(const Pipeline *pipeline)
 }
 
 Transform *
-repl_transform_plan(SourceTable *table, const Shape *shape, int encoding, TypeResolver resolve,
-					void *arg)
+repl_transform_plan(SourceTable *table, const Shape *shape, int encoding, Resolvers resolvers)
 {
 	Pipeline *pipeline = create_pipeline(table, encoding);
 	Transform *transform = &pipeline->transform;
 	SearchPath path = repl_search_path_vet(shape->search_path);
 
-	pipeline->resolve = resolve;
-	pipeline->resolve_arg = arg;
+	pipeline->resolvers = resolvers;
 	pipeline->role = shape->role;
+	if (resolvers.copied != NULL)
+		foresee_formulas(pipeline, shape, path);
 
 	RoleScope scope = repl_pipeline_enter(pipeline);
 

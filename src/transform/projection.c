@@ -252,13 +252,17 @@ lay_out_columns(Pipeline *pipeline)
 	}
 }
 
+Phrase
+repl_projection_phrase(const Pipeline *pipeline, const Shape *shape, SearchPath path)
+{
+	return repl_pipeline_phrase(pipeline, "projection",
+								shape->projection != NULL ? shape->projection : "*", path);
+}
+
 void
 repl_projection_plan(Pipeline *pipeline, const Shape *shape, SearchPath path)
 {
-	Phrase phrase = {.text = pstrdup(shape->projection != NULL ? shape->projection : "*"),
-					 .label = psprintf("projection of source table %s", pipeline->table_name),
-					 .remedy = WORDING_REMEDY,
-					 .path = path};
+	Phrase phrase = repl_projection_phrase(pipeline, shape, path);
 
 	foreach_item (char, name, shape->exclude_columns)
 		if (repl_input_find(pipeline, name) < 0)

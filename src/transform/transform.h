@@ -39,6 +39,13 @@ typedef struct LocalType
 /* Called once for each source column that turns out to be needed. */
 typedef LocalType (*TypeResolver)(const SourceColumn *column, void *arg);
 
+typedef struct Resolvers
+{
+	TypeResolver usual;
+	TypeResolver copied; /* optional: in its place, for the columns that no expression reads */
+	void *arg;
+} Resolvers;
+
 typedef struct Transform
 {
 	Layout layout;		 /* of the output */
@@ -50,7 +57,7 @@ typedef struct Transform
 
 /* Raises an error that names the table, the cause and the remedy if the shape cannot work. */
 extern Transform *repl_transform_plan(SourceTable *table, const Shape *shape, int encoding,
-									  TypeResolver resolve, void *arg);
+									  Resolvers resolvers);
 
 /*
  * Makes the output take the types of "stored", which has the layout's columns in order, and

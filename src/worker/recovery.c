@@ -31,6 +31,32 @@ bypass_bad_change(Run *run, FlowTable *table)
 	return true;
 }
 
+static bool
+is_unreadable_value(int code)
+{
+	return ERRCODE_TO_CATEGORY(code) == ERRCODE_DATA_EXCEPTION && code != ERRCODE_DATA_EXCEPTION &&
+		   code != ERRCODE_DIVISION_BY_ZERO;
+}
+
+/*
+ * Changes from before DDL may have values that the new types refuse.  Records that are about to be
+ * declared void by a reload are not worth stopping for.
+ */
+static bool
+bypass_voided_change(Run *run, FlowTable *table)
+{
+	TableProgress *progress = &table->progress;
+
+	if (table->target_kind != TARGET_RECORDS || table->load_type == LOAD_DELTA_ONLY ||
+		table->is_paused || progress->phase != PHASE_PENDING || !progress->intact)
+		return false;
+	repl_event(run->flow, table->label, "gap",
+			   "a change could not be read, so the reload stands for the last changes before it");
+	progress->intact = false;
+	repl_phase_resync(run, table, RESYNC_GAP, NULL);
+	return true;
+}
+
 /* Only the table at fault follows its DDL early, as the others may have changes before theirs. */
 static bool
 mend_route(Run *run, Route *route, int code)
@@ -38,7 +64,8 @@ mend_route(Run *run, Route *route, int code)
 	FlowTable *table = route->table;
 
 	return repl_follow_route(run, route, true) ||
-		   (repl_error_is_about_data(code) && bypass_bad_change(run, table));
+		   (repl_error_is_about_data(code) && bypass_bad_change(run, table)) ||
+		   (is_unreadable_value(code) && bypass_voided_change(run, table));
 }
 
 static bool

@@ -267,7 +267,9 @@ do_task(Sync *sync, const Task *task)
 	switch (task->stage)
 	{
 		case STAGE_SEAL:
+			repl_route_blame(&frame, route->table);
 			repl_outlet_seal_earlier(route, pg_strtoint32(task->detail));
+			repl_route_unblame(&frame);
 			break;
 		case STAGE_PREPARE:
 			repl_route_blame(&frame, route->table);

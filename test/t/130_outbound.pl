@@ -160,6 +160,28 @@ for my $capture (captures())
 }
 
 {
+	my ($flow, $lake) = lake_flow(<<~'SQL', capture => 'trigger');
+		CREATE TYPE size AS ENUM ('small', 'medium', 'large');
+		CREATE TYPE mood AS ENUM ('sad', 'glad');
+		CREATE TABLE sized (id int PRIMARY KEY, s size);
+		INSERT INTO sized VALUES (1, 'small'), (2, 'medium'), (3, 'large');
+		CREATE TABLE t (id int PRIMARY KEY, m mood, note text);
+		INSERT INTO t VALUES (1, 'glad', 'abc');
+		SQL
+	$flow->target->sql(q{CREATE TYPE mood AS ENUM ('another'); CREATE SCHEMA here; CREATE TABLE here.sized ()});
+	$flow->target->sql('SET search_path = here; SELECT '
+		  . $flow->call_text('add_table', source_table => 'sized', target_table => 'sized', filter => q{s >= 'medium'}));
+	replays($flow->add_table('t')->start, $lake, 'a type of the same name here does not matter');
+	$flow->is(join(' ', map { decode_json($_)->{s} } lines($lake, 'sized')),
+		'medium large', 'nor does a table, and a filter knows the order of labels');
+
+	$flow->pause->source->sql(q{UPDATE t SET m = 'sad'; ALTER TABLE t ALTER note TYPE int USING length(note)});
+	replays($flow->resume, $lake, 'changes that a new type cannot read give way to its reload');
+	$flow->like($flow->events('gap'), qr/^public.t: a change could not be read/, 'and an event says so');
+	$flow->finish;
+}
+
+{
 	my ($flow, $lake) = lake_flow($TABLE, schedule => '1 day');
 	$flow->add_schema('public')->start->sync;
 	$flow->source->sql('DELETE FROM t WHERE id = 1');

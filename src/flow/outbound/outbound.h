@@ -18,8 +18,8 @@ extern void repl_flow_close_sink(const Flow *flow);
 extern void repl_outlet_check_flow(const Flow *flow);
 /* Finds the route's place on the target, or chooses one.  Needs no layout. */
 extern void repl_outlet_find(Route *route);
-/* A TypeResolver that creates nothing. */
-extern LocalType repl_outlet_resolve_type(const SourceColumn *column, void *policy);
+/* A TypeResolver for values that only pass through, and so need none of the source's own types. */
+extern LocalType repl_outlet_resolve_type(const SourceColumn *column, void *unused);
 /* The layout's columns in the types that sinks are given. */
 extern LayoutColumn *repl_outlet_columns(const Layout *layout);
 /* Once the route has its layout: raises an error if the target cannot take it.  Changes nothing. */

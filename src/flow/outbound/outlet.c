@@ -137,10 +137,11 @@ portable_type(Oid type, int32 typmod)
 	return (LocalType){type, typmod, get_typcollation(type), false};
 }
 
-/* An array stays one, whether or not this database happens to know its element's type. */
+/* A type of the same name here may be out of date, or another's.  An array stays one. */
 LocalType
-repl_outlet_resolve_type(const SourceColumn *column, void *policy)
+repl_outlet_resolve_type(const SourceColumn *column, void *unused)
 {
+	TypePolicy *policy = &(TypePolicy){.stands_in = true};
 	LocalType local = repl_target_resolve_type(column, policy);
 
 	if (!local.stand_in || column->type->kind != SOURCE_TYPE_ARRAY)

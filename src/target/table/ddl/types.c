@@ -262,7 +262,7 @@ resolve_defined(const SourceType *type, const TypePolicy *policy)
 						   .home = policy->schema != NULL ? policy->schema : type->schema};
 	Oid local = InvalidOid;
 
-	if (resolve_parts(&blueprint))
+	if (resolve_parts(&blueprint) && !policy->stands_in)
 	{
 		local =
 			policy->create ? find_or_create(&blueprint) : find_fitting(blueprint.home, &blueprint);
