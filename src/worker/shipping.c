@@ -17,6 +17,9 @@
 
 /* How often we look at an outbox in which changes gather. */
 #define LOOK_INTERVAL_MS 250
+/* A look reads all that has gathered, so we then rest at least this many times as long. */
+#define LOOK_REST 20
+#define LONGEST_LOOK_INTERVAL_MS 5000
 
 static bool
 has_lingered(const Sink *sink, List *cargos)
@@ -118,7 +121,11 @@ repl_ship(Run *run, bool all)
 
 	run->may_have_cargo = run->holds_cargo =
 		(is_remote && !repl_remote_tables_may_ship(run)) || ship(run->flow, 0, all);
-	run->next_look = TimestampTzPlusMilliseconds(now, LOOK_INTERVAL_MS);
+
+	long rest = LOOK_REST * TimestampDifferenceMilliseconds(now, GetCurrentTimestamp());
+
+	run->next_look = TimestampTzPlusMilliseconds(
+		now, Min(Max(rest, LOOK_INTERVAL_MS), LONGEST_LOOK_INTERVAL_MS));
 	run->has_news |= held && !run->holds_cargo;
 }
 
