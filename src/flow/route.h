@@ -26,11 +26,11 @@ typedef struct Route
 
 	Row *old_row; /* reused for every change */
 	Row *new_row;
-	struct JsonPlan *trial_plan; /* made by repl_outlet_vet_row() */
-	struct Lane *lane;			 /* the flow worker's */
-	int64 queued_bytes;			 /* likewise */
-	bool was_missed;			 /* likewise: an earlier review found its source table dropped */
-	TimestampTz polled;			 /* likewise, like the next */
+	struct Vetting *vetting; /* made by repl_outlet_vet_row() */
+	struct Lane *lane;		 /* the flow worker's */
+	int64 queued_bytes;		 /* likewise */
+	bool was_missed;		 /* likewise: an earlier review found its source table dropped */
+	TimestampTz polled;		 /* likewise, like the next */
 	TimestampTz polled_exactly;
 } Route;
 

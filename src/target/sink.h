@@ -87,6 +87,14 @@ typedef enum Occupancy
 	OCCUPANCY_FILLED
 } Occupancy;
 
+typedef struct Vetter Vetter;
+
+struct Vetter
+{
+	/* Raises an error about the data if the target could never take the row. */
+	void (*vet)(Vetter *vetter, const Row *row);
+};
+
 typedef struct Sink Sink;
 
 /* Those marked optional may be NULL. */
@@ -109,6 +117,11 @@ typedef struct SinkMethods
 	 * starts as a URL does, it must mean the same place on every server.
 	 */
 	char *(*locate)(Sink *sink, const SinkTable *table);
+	/*
+	 * Optional.  What stops bad rows before the outbox, where a projection can still mend them; or
+	 * NULL if every row will do.  It lives in the current memory context.
+	 */
+	Vetter *(*plan_vetting)(Sink *sink, const SinkTable *table);
 
 	/*
 	 * Loads.  Each of these is idempotent, and durable when it returns.
@@ -118,6 +131,8 @@ typedef struct SinkMethods
 	void (*prepare)(Sink *sink, const SinkTable *table);
 	/* Optional.  Removes the parts of a first load that was cut; without it, a reload follows. */
 	void (*discard_load)(Sink *sink, const SinkTable *table);
+	/* Optional.  Has complete_load() told readers that they may use those parts? */
+	bool (*has_whole_load)(Sink *sink, const SinkTable *table);
 	/* Optional.  After the last part of each load or reload, and after a reconcile. */
 	void (*complete_load)(Sink *sink, const SinkTable *table);
 

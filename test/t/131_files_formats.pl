@@ -96,7 +96,7 @@ subtest 'the options of the formats' => sub {
 		bare => $disk->below('bare', format => 'csv', delimiter => 'tab', header => 'false'),
 		lines => $disk->below('lines', format => 'jsonl'),
 		values => $disk->below('valued', format => 'json', orient => 'values'),
-		map { $_ => $disk->below("packed_$_", compression => $_) } qw(snappy zstd gzip none));
+		map { $_ => $disk->below("packed_$_", compression => $_, misfits => 'text') } qw(snappy zstd gzip none));
 	my @flows =
 	  map { $_->flow($source, $target, load_type => 'initial_only')->add_table('public.t')->start } values %lakes;
 	$_->sync for @flows;
@@ -145,7 +145,9 @@ subtest 'values at the edge of what Parquet holds' => sub {
 		INSERT INTO unfit (id, amount) VALUES (2, 2), (3, 'NaN'), (4, 4);
 		INSERT INTO unfit (id, list, clock, far) VALUES (5, '{{1},{2}}', '24:00', '294276-01-01'), (6, '[2:2]={1}', NULL, NULL);
 		SQL
-	$lake->replays($flow, 'no value is lost that a type cannot hold', 'unfit');
+	$flow->fails_with(qr/column "amount" does not fit.*cannot hold NaN.*\(id\)=\(3\)/, 'a value that its type cannot hold');
+	$target->sql("ALTER SERVER @{[ $lake->server_name ]} OPTIONS (misfits 'text')");
+	$lake->replays($flow->resume, 'is written as text on request', 'unfit');
 	$source->sql('INSERT INTO unfit (id) VALUES (7)');
 	$flow->sync;
 	is_deeply(
@@ -157,6 +159,13 @@ subtest 'values at the edge of what Parquet holds' => sub {
 			'decimal128(6, 2) list<element: int32> time64[us] timestamp[us]' ],
 		'its column is text in a new file, and has its type again in the next');
 	like($target_server->log_text, qr/WARNING: +column "amount" is written as text/, 'and the log says so');
+	$flow->drop;
+
+	$source->sql(q{ALTER TABLE unfit ADD amounts numeric(6, 2)[]; INSERT INTO unfit (id, amounts) VALUES (8, '{NULL,NaN}')});
+	$source->sql(q{INSERT INTO unfit (id, clock, far) VALUES (9, '24:00', NULL), (10, NULL, '294276-01-01')});
+	$flow = $disk->below('misfits')->flow($source, $target, on_error => 'quarantine')->add_table('unfit')->start->sync;
+	is($flow->status(q{string_agg(substring(key FROM '\d+'), ' ' ORDER BY length(key), key)}, 'rejects'),
+		'3 5 6 8 9 10', 'otherwise each kind is a bad row');
 	$flow->drop;
 };
 

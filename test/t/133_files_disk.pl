@@ -130,6 +130,23 @@ subtest 'crashes' => sub {
 	$flow->drop;
 };
 
+subtest 'a load that has its marker is never taken back' => sub {
+	my $source = numbers('marked', 200);
+	my $lake = $disk->below('marked', format => 'jsonl');
+	my $flow = $lake->flow($source, $target, max_load_rate => 100)->add_table('public.t')->start;
+
+	$flow->wait_until('a draft', sub { paths($lake, '.*draft') });
+	my $lock = $target->session('BEGIN; SELECT FROM replication.outlets FOR UPDATE');
+	$flow->wait_until('the marker', sub { paths($lake, 'initial/_*') });
+	my @loaded = paths($lake, 'initial/*');
+	$target_server->crash_and_restart;
+	$lock->{run}->kill_kill;
+	$source->sql('DELETE FROM t WHERE id = 1');
+	$lake->replays($flow->call('alter_flow', reset => ['max_load_rate']), 'after a crash before it was noted', 't');
+	is_deeply([ paths($lake, 'initial/*') ], \@loaded, 'its files stay');
+	$flow->drop;
+};
+
 subtest 'names cannot leave the prefix, or meet' => sub {
 	my $source = $source_server->new_database('names');
 	my %folders = (

@@ -10,6 +10,16 @@
 #include "flow/outbound/outbound.h"
 #include "flow/queue.h"
 
+/* Readers who have taken it for whole would miss what has changed since. */
+static bool
+can_take_back_load(Route *route, Sink *sink)
+{
+	const SinkMethods *methods = sink->methods;
+
+	return route->table->created && methods->discard_load != NULL &&
+		   (methods->has_whole_load == NULL || !methods->has_whole_load(sink, route->outlet));
+}
+
 static bool
 can_load(Route *route, Sink *sink)
 {
@@ -18,7 +28,7 @@ can_load(Route *route, Sink *sink)
 	if (route->table->progress.loaded || state == OUTLET_OPEN)
 		return false;
 	if (state == OUTLET_LOADING)
-		return route->table->created && sink->methods->discard_load != NULL;
+		return can_take_back_load(route, sink);
 	return sink->methods->look(sink, route->outlet) != OCCUPANCY_FILLED;
 }
 

@@ -16,6 +16,12 @@
 /* Escaping makes six bytes of one at most. */
 #define SURELY_SMALL_ENOUGH (MaxAllocSize / 8)
 
+typedef struct Vetting
+{
+	JsonPlan *trial_plan;
+	Vetter *vetter; /* the sink's, or NULL */
+} Vetting;
+
 static bool
 is_large(const Layout *layout, const Row *row)
 {
@@ -34,25 +40,40 @@ advise(void *arg)
 			"the table's projection, or set the flow's on_error to 'quarantine'.");
 }
 
-void
-repl_outlet_vet_row(Route *route, const Row *row)
+static void
+try_as_json(const Vetting *vetting, const Row *row)
 {
-	if (GetDatabaseEncoding() == PG_UTF8 && !is_large(route->layout, row))
-		return;
-	if (route->trial_plan == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(route->context);
-
-		route->trial_plan = repl_json_plan(route->layout);
-		MemoryContextSwitchTo(caller);
-	}
-
 	ErrorContextCallback advice = {error_context_stack, advise, NULL};
 	StringInfoData trial;
 
 	error_context_stack = &advice;
 	initStringInfo(&trial);
-	repl_json_write_row(route->trial_plan, row, &trial);
+	repl_json_write_row(vetting->trial_plan, row, &trial);
 	pfree(trial.data);
 	error_context_stack = advice.previous;
+}
+
+static Vetting *
+plan_vetting(const Route *route)
+{
+	Sink *sink = repl_flow_sink(route->flow);
+	MemoryContext caller = MemoryContextSwitchTo(route->context);
+	Vetting *vetting = palloc0(sizeof(Vetting));
+
+	vetting->trial_plan = repl_json_plan(route->layout);
+	if (sink->methods->plan_vetting != NULL)
+		vetting->vetter = sink->methods->plan_vetting(sink, route->outlet);
+	MemoryContextSwitchTo(caller);
+	return vetting;
+}
+
+void
+repl_outlet_vet_row(Route *route, const Row *row)
+{
+	if (unlikely(route->vetting == NULL))
+		route->vetting = plan_vetting(route);
+	if (GetDatabaseEncoding() != PG_UTF8 || is_large(route->layout, row))
+		try_as_json(route->vetting, row);
+	if (route->vetting->vetter != NULL)
+		route->vetting->vetter->vet(route->vetting->vetter, row);
 }

@@ -33,5 +33,7 @@ extern Encoder *repl_parquet_encoder(const FilesOptions *options, const Layout *
 									 const Bitmapset *as_text, Draft *draft);
 /* Raises an error if no Parquet file of this layout can be written. */
 extern void repl_parquet_check(const Layout *layout);
+/* NULL if Parquet's types hold every value of this layout. */
+extern Vetter *repl_parquet_vetter(const Layout *layout);
 
 #endif /* REPL_FILES_ENCODER_H */

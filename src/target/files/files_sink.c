@@ -53,6 +53,16 @@ files_check_table(Sink *sink, const SinkTable *table)
 		repl_parquet_check(table->layout);
 }
 
+static Vetter *
+files_plan_vetting(Sink *sink, const SinkTable *table)
+{
+	const FilesOptions *options = &((FilesSink *) sink)->options;
+
+	if (options->format != FILE_PARQUET || options->misfits_as_text)
+		return NULL;
+	return repl_parquet_vetter(table->layout);
+}
+
 static bool
 has_file(Store *store, Search search)
 {
@@ -116,10 +126,14 @@ files_prepare(Sink *sink, const SinkTable *table)
 static void
 files_discard_load(Sink *sink, const SinkTable *table)
 {
-	FilesSink *files = (FilesSink *) sink;
+	remove_files((FilesSink *) sink, repl_load_folder(table),
+				 repl_load_file_start(sink->config.flow_key));
+}
 
-	remove_files(files, repl_load_folder(table), SUCCESS_FILE);
-	remove_files(files, repl_load_folder(table), repl_load_file_start(sink->config.flow_key));
+static bool
+files_has_whole_load(Sink *sink, const SinkTable *table)
+{
+	return has_marker(((FilesSink *) sink)->store, table);
 }
 
 /* The marker is not written twice, since its coming may start a reader's job. */
@@ -193,8 +207,10 @@ static const SinkMethods files_methods = {
 	.check_table = files_check_table,
 	.look = files_look,
 	.locate = files_locate,
+	.plan_vetting = files_plan_vetting,
 	.prepare = files_prepare,
 	.discard_load = files_discard_load,
+	.has_whole_load = files_has_whole_load,
 	.complete_load = files_complete_load,
 	.begin_parcel = files_begin_parcel,
 	.put = files_put,

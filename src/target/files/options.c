@@ -127,6 +127,7 @@ static const WrapperOption known_options[] = {
 				 "without \"..\", credentials or a query"},
 	{SERVER_OPTION("format"), CHOICE_OF("parquet", "csv", "json", "jsonl")},
 	{SERVER_OPTION("compression"), CHOICE_OF("snappy", "zstd", "gzip", "none")},
+	{SERVER_OPTION("misfits"), CHOICE_OF("error", "text")},
 	{SERVER_OPTION("delimiter"), .usual = ",", .accepts = is_delimiter,
 	 .expected = "one ASCII character that is no letter, digit, quote or line break; or comma, "
 				 "semicolon, colon, pipe or tab"},
@@ -167,6 +168,7 @@ check_format(WrapperOptions options)
 	check_applies(options, "compression",
 				  format == FILE_PARQUET || repl_option_equals(options, "compression", "none"),
 				  "format parquet");
+	check_applies(options, "misfits", format == FILE_PARQUET, "format parquet");
 	check_applies(options, "delimiter", format == FILE_CSV, "format csv");
 	check_applies(options, "header", format == FILE_CSV, "format csv");
 	check_applies(options, "orient",
@@ -273,6 +275,7 @@ repl_files_options(const SinkConfig *config)
 		.format = repl_option_choice(options, "format"),
 		.extension = repl_option_text(options, "format"),
 		.compression = repl_option_text(options, "compression"),
+		.misfits_as_text = repl_option_equals(options, "misfits", "text"),
 		.delimiter = parse_delimiter(repl_option_text(options, "delimiter")),
 		.header = repl_option_flag(options, "header"),
 		.values_only = repl_option_equals(options, "orient", "values"),

@@ -50,6 +50,7 @@ typedef struct FilesOptions
 	FileFormat format;
 	const char *extension;
 	const char *compression;
+	bool misfits_as_text;
 	char delimiter;
 	bool header;
 	bool values_only;

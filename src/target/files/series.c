@@ -5,8 +5,8 @@
  * A file ends when it is large enough, when the next record belongs in another folder, and when a
  * value needs another type.  Each is durable before the next is begun, so after a crash the store
  * has the parcel's records up to some point.  A file's name tells its first and last record, and
- *its folder follows from the first.  So a repeat can step from file to file until none is there,
- *even if the format, the size or the grouping was changed in between.
+ * its folder follows from the first.  So a repeat can step from file to file until none is there,
+ * even if the format, the size or the grouping was changed in between.
  */
 #include "postgres.h"
 
@@ -144,7 +144,10 @@ close_file(Series *series)
 	series->records = 0;
 }
 
-/* The column stays text until the file ends for another reason, or files could be very many. */
+/*
+ * For a value that was let into the outbox, and must be written somehow.  The column stays text
+ * until the file ends for another reason, or files could be very many.
+ */
 static void
 continue_as_text(Series *series, int position)
 {

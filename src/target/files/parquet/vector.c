@@ -146,9 +146,15 @@ reserve(Vector *vector, int count)
 }
 
 static bool
+is_list(const ArrayType *array)
+{
+	return ARR_NDIM(array) == 0 || (ARR_NDIM(array) == 1 && ARR_LBOUND(array)[0] == 1);
+}
+
+static bool
 set_list(Vector *vector, DuckListEntry *slot, ArrayType *array, Heap *heap)
 {
-	if (ARR_NDIM(array) > 1 || (ARR_NDIM(array) == 1 && ARR_LBOUND(array)[0] != 1))
+	if (!is_list(array))
 		return false;
 	int count = ARR_NDIM(array) == 0 ? 0 : ARR_DIMS(array)[0];
 	ArrayIterator items = array_create_iterator(array, 0, &vector->storage);
@@ -222,5 +228,51 @@ repl_vector_set(Vector *vector, int position, Datum value, bool is_null, Heap *h
 		case DUCK_LIST:
 			return set_list(vector, slot, DatumGetArrayTypeP(value), heap);
 	}
+	return true;
+}
+
+const char *
+repl_vector_misfits(const Vector *vector)
+{
+	const char *of_elements;
+
+	switch (vector->type.id)
+	{
+		case DUCK_TIME:
+			return "the time 24:00";
+		case DUCK_TIMESTAMP:
+		case DUCK_TIMESTAMP_TZ:
+			return "a timestamp after the year 294246";
+		case DUCK_DECIMAL:
+			return "NaN";
+		case DUCK_LIST:
+			of_elements = repl_vector_misfits(vector->elements);
+			return psprintf("%s%san array that has several dimensions or does not start at 1",
+							of_elements != NULL ? of_elements : "",
+							of_elements != NULL ? ", or " : "");
+		default:
+			return NULL;
+	}
+}
+
+/* The types that may not hold a value need no heap. */
+bool
+repl_vector_can_hold(Vector *vector, Datum value)
+{
+	if (vector->type.id != DUCK_LIST)
+		return repl_vector_misfits(vector) == NULL ||
+			   repl_vector_set(vector, 0, value, false, NULL);
+
+	ArrayType *array = DatumGetArrayTypeP(value);
+
+	if (!is_list(array) || repl_vector_misfits(vector->elements) == NULL)
+		return is_list(array);
+
+	ArrayIterator items = array_create_iterator(array, 0, &vector->storage);
+	bool is_null;
+
+	while (array_iterate(items, &value, &is_null))
+		if (!is_null && !repl_vector_can_hold(vector->elements, value))
+			return false;
 	return true;
 }

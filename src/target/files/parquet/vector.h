@@ -37,5 +37,9 @@ typedef struct Vector
 extern void repl_vector_init(Vector *vector, Oid type, int32 typmod, bool as_text, int capacity);
 /* False if the vector's type cannot hold the value.  A position may be set again. */
 extern bool repl_vector_set(Vector *vector, int position, Datum value, bool is_null, Heap *heap);
+/* Names the values that it cannot hold; NULL if there are none. */
+extern const char *repl_vector_misfits(const Vector *vector);
+/* For a value that is not null.  Overwrites the first position. */
+extern bool repl_vector_can_hold(Vector *vector, Datum value);
 
 #endif /* REPL_FILES_VECTOR_H */
