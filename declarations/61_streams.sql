@@ -89,6 +89,15 @@ CREATE EVENT TRIGGER replication_streams ON sql_drop EXECUTE FUNCTION replicatio
 ALTER EVENT TRIGGER replication_streams ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER replication_streams IS 'Internal: see replication.forget_dropped_streams.';
 
+CREATE FUNCTION replication.check_redefinition()
+RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'repl_check_redefinition';
+COMMENT ON FUNCTION replication.check_redefinition IS
+    'Internal: refuses a new query for a window if its state would not fit.';
+CREATE EVENT TRIGGER replication_windows ON ddl_command_start WHEN TAG IN ('CREATE VIEW')
+    EXECUTE FUNCTION replication.check_redefinition();
+ALTER EVENT TRIGGER replication_windows ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER replication_windows IS 'Internal: see replication.check_redefinition.';
+
 -- anycompatible lets "retention" be an interval or a word, and "notify" a channel or a boolean.
 CREATE FUNCTION replication.create_stream(
     name text, columns text DEFAULT NULL, event_time text DEFAULT NULL,

@@ -130,6 +130,11 @@ SELECT create_window('ratios', 'SELECT sum(10 / path[1]) / sum(path[2]) AS ratio
 INSERT INTO tags VALUES ('2020-01-01', 'a', '{0,1}');
 INSERT INTO tags VALUES ('2020-01-01', 'a', '{1,0}');
 SELECT flush_stream('tags');
+CREATE OR REPLACE VIEW ratios_definition AS
+    SELECT CASE WHEN sum(path[2]) <> 0 THEN sum(10 / path[1]) / sum(path[2]) END AS ratio FROM tags;
+CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / count(path[2]) AS ratio FROM tags;
+CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / sum(path[2]) AS ratio, 1 AS more FROM tags;
+CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / sum(path[2]) AS ratio FROM tags HAVING sum(path[2]) <> 0;
 CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / NULLIF(sum(path[2]), 0) AS ratio FROM tags;
 SELECT flush_stream('tags');
 SELECT window_start, ratio FROM ratios;

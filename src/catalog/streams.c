@@ -141,6 +141,12 @@ repl_item_find(Oid relation)
 	return first_item(QUERY(SELECT_ITEMS "WHERE relation = $1::oid", oid_text(relation)));
 }
 
+StreamItem *
+repl_item_defined_by(Oid view)
+{
+	return first_item(QUERY(SELECT_ITEMS "WHERE definition = $1::oid", oid_text(view)));
+}
+
 List *
 repl_items_of_stream(int stream)
 {

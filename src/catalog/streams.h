@@ -94,9 +94,10 @@ repl_item_noun(const StreamItem *item)
 /* Sets the item's id, and a stream's stream_id. */
 extern void repl_item_insert(StreamItem *item);
 extern void repl_item_delete(const StreamItem *item);
-/* These two return NULL if there is none. */
+/* These three return NULL if there is none. */
 extern StreamItem *repl_item_read(int id);
 extern StreamItem *repl_item_find(Oid relation);
+extern StreamItem *repl_item_defined_by(Oid view);
 extern List *repl_items_of_stream(int stream); /* its outputs */
 /* The items that have lost a table or view of theirs; a stream comes after its outputs. */
 extern List *repl_items_broken(void);

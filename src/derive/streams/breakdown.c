@@ -278,7 +278,6 @@ lift_query(const Recipe *recipe, const Query *query, Lifting *lifting)
 {
 	Query *lifted = makeNode(Query);
 	RangeTblRef *members = makeNode(RangeTblRef);
-	Node *condition = lift(query->havingQual, lifting);
 
 	for (int i = 1; i <= BOUNDS; i++)
 		add_target(lifted,
@@ -286,6 +285,10 @@ lift_query(const Recipe *recipe, const Query *query, Lifting *lifting)
 	foreach_item (TargetEntry, entry, query->targetList)
 		if (!entry->resjunk)
 			add_target(lifted, lift((Node *) entry->expr, lifting));
+
+	/* Last, so that adding a HAVING leaves the values in their order. */
+	Node *condition = lift(query->havingQual, lifting);
+
 	members->rtindex = 1;
 	lifted->commandType = CMD_SELECT;
 	lifted->cteList = query->cteList;
@@ -402,6 +405,8 @@ repl_window_break_down(Recipe *recipe, Query *query)
 		breakdown->partial = breakdown->combine = breakdown->finish = "";
 	for (int i = 0; lifting.merges && i < list_length(lifting.values); i++)
 		plan_merging(breakdown, list_nth(lifting.values, i), psprintf("v%d", i + 1));
+	breakdown->stream_index = stream_index;
+	breakdown->stored = list_concat_copy(lifting.keys, lifting.values);
 	breakdown->nfinished = list_length(lifting.values);
 	recipe->ncolumns = list_length(lifted->targetList);
 	breakdown->results = pg_get_querydef(lifted, false);

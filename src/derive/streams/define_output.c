@@ -12,6 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 
+#include "compat.h"
 #include "derive/streams/define.h"
 
 #define USUAL_WINDOW_LATENESS USECS_PER_MINUTE
@@ -140,9 +141,9 @@ first_stream_in(Oid definition)
 }
 
 static char *
-key_name(const Query *query, const TargetEntry *key)
+key_name(Query *query, const TargetEntry *key)
 {
-	const Var *column = (Var *) key->expr;
+	const Var *column = (Var *) flatten_group_exprs(NULL, query, (Node *) key->expr);
 	char *fallback = psprintf("key_%d", key->resno);
 
 	if (!IsA(column, Var) || column->varattno <= 0)

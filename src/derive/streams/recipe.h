@@ -2,7 +2,7 @@
  * recipe.h
  *	  What the files of this folder share.
  *
- *	  define*, remove			create and drop the tables and views
+ *	  define*, redefine, remove	create, change and drop the tables and views
  *	  intake, discard			take events in
  *	  flows						tells flows what they must know of a stream
  *	  upkeep					decides when rounds are run, and what may be forgotten
@@ -41,9 +41,11 @@ typedef struct EventTime
 /* A window's query, in the steps that it is computed in. */
 typedef struct Breakdown
 {
-	int nvalues;   /* in the state */
-	int nfinished; /* in MEMBERS_NAME */
-	char *inputs;  /* for FROM: the columns at, k1... and v1... of each event in EVENTS_NAME */
+	List *stored;	  /* the expressions of the keys and values */
+	int stream_index; /* in the range table that they refer to */
+	int nvalues;	  /* in the state */
+	int nfinished;	  /* in MEMBERS_NAME */
+	char *inputs;	  /* for FROM: the columns at, k1... and v1... of each event in EVENTS_NAME */
 	/* These three are NULL if the aggregates cannot be merged, and the values are their inputs. */
 	char *partial; /* aggregates that make the values from the inputs */
 	char *combine; /* aggregates that make one row of values from several */
