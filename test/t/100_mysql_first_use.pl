@@ -4,6 +4,7 @@ use v5.36;
 use IPC::Run ();
 use PostgreSQL::Test::Utils ();
 use Replication::Test::MySQL;
+use Replication::Test::Proxy;
 use Test::More;
 
 my $SHOP = <<~'SQL';
@@ -171,9 +172,12 @@ sub tls ($server, $ours, $other)
 	$flow->target->sql("ALTER SERVER tls OPTIONS (SET ssl_ca '$ours.pem', SET host 'localhost')");
 	$flow->like($refusal->(), qr/Validation of SSL server certificate failed/, 'and so is one for another host');
 	$flow->target->sql(q{ALTER SERVER tls OPTIONS (SET host '127.0.0.1')});
+
+	my $proxy = Replication::Test::Proxy->new($server, 20);
+	$flow->target->sql("ALTER SERVER tls OPTIONS (SET port '@{[ $proxy->port ]}')");
 	$flow->add_database->start->sync;
 	$flow->source->sql($CHANGES);
-	$flow->converges('load and stream under TLS');
+	$flow->converges('load and stream under TLS, from some way off');
 	$flow->drop;
 	return;
 }

@@ -179,15 +179,18 @@ wants_tls(const MysqlEndpoint *endpoint)
 static bool
 set_options(MYSQL *mysql, const MysqlEndpoint *endpoint)
 {
-	/* The library does the TLS handshake without us, and only this limits it. */
-	unsigned handshake_seconds = 1 + connect_timeout() / 1000;
+	/*
+	 * The library does the TLS handshake without us, and there takes its connect timeout for
+	 * milliseconds.  Wherever it takes it for seconds, it leaves the waiting to us.
+	 */
+	unsigned handshake_ms = connect_timeout();
 	my_bool checks_host = (my_bool) (endpoint->ssl_ca != NULL || endpoint->ssl_capath != NULL);
 
 	if (wants_tls(endpoint))
 		mysql_ssl_set(mysql, endpoint->ssl_key, endpoint->ssl_cert, endpoint->ssl_ca,
 					  endpoint->ssl_capath, endpoint->ssl_cipher);
 	return mysql_options(mysql, MYSQL_OPT_NONBLOCK, &(size_t){LIBRARY_STACK_BYTES}) == 0 &&
-		   mysql_options(mysql, MYSQL_OPT_CONNECT_TIMEOUT, &handshake_seconds) == 0 &&
+		   mysql_options(mysql, MYSQL_OPT_CONNECT_TIMEOUT, &handshake_ms) == 0 &&
 		   mysql_options(mysql, MYSQL_OPT_SSL_VERIFY_SERVER_CERT, &checks_host) == 0 &&
 		   mysql_options(mysql, MYSQL_OPT_PROTOCOL, &(unsigned){MYSQL_PROTOCOL_TCP}) == 0 &&
 		   mysql_options(mysql, MYSQL_OPT_LOCAL_INFILE, &(unsigned){0}) == 0 &&
