@@ -219,7 +219,12 @@ sub test_memory ()
 		like($result, $outcome, "a reply full of $what");
 		cmp_ok($after - $before, '<', 80_000, 'takes bounded memory');
 	}
-	return;
+
+	my $type = '<EntityType Name="T"><Property Name="' . 'p' x 1_000_000 . '" Type="Edm.Int32"/></EntityType>';
+	my $sets = $names->(200, '<EntitySet Name="s%d" EntityType="N.T"/>');
+	$web->script('/s/$metadata',
+		qq{<Edmx><DataServices><Schema Namespace="N">$type<EntityContainer>$sets</EntityContainer></Schema></DataServices></Edmx>});
+	return like($db->error('IMPORT FOREIGN SCHEMA odata FROM SERVER s INTO public'), qr/more than 128 MB/, 'a long type that many sets share is refused');
 }
 
 sub busy ($status, $after) { return { status => $status, headers => { 'Retry-After' => $after } } }

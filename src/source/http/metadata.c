@@ -19,6 +19,8 @@
 
 /* Complex types can contain themselves; what is nested deeper than this stays JSON. */
 #define MAX_NESTING 3
+/* Many sets may share a type, and many properties a long path. */
+#define MOST_IMPORT_MB 128
 #define MAX_ANCESTORS 50
 
 typedef struct Definition
@@ -170,6 +172,15 @@ is_data(const char *path, const char *type)
 		   strcmp(path, "ODQ_ENTITYCNTR") != 0;
 }
 
+static void
+require_room(Size bytes)
+{
+	if (bytes > (Size) MOST_IMPORT_MB * 1024 * 1024)
+		ereport(ERROR, errcode(ERRCODE_FDW_ERROR),
+				errmsg("the tables that $metadata describes take more than %d MB", MOST_IMPORT_MB),
+				errhint("Import fewer sets with LIMIT TO, or use CREATE FOREIGN TABLE."));
+}
+
 static void add_columns(Definition *definition, const char *type, const char *prefix, int nesting);
 
 static void
@@ -179,6 +190,7 @@ add_property(Definition *definition, const xmlNode *property, const char *prefix
 	char *type = required(property, "Type");
 	xmlNode *declaration = find_type(definition->schemas, type);
 
+	require_room(MemoryContextMemAllocated(CurrentMemoryContext, false));
 	if (++definition->properties > MaxHeapAttributeNumber)
 		ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
 				errmsg("entity set \"%s\" has more than %d properties", definition->table,
@@ -301,10 +313,15 @@ repl_odata_import(const HttpServer *server, ImportForeignSchemaStmt *import)
 {
 	List *schemas = fetch_schemas(server);
 	List *statements = NIL;
+	Size bytes = 0;
 
 	foreach_item (xmlNode, schema, schemas)
 		foreach_element (set, repl_xml_child(schema, "EntityContainer"))
 			if (is_wanted(set, import))
+			{
 				statements = lappend(statements, define_table(schemas, set, server->name));
+				bytes += strlen(llast(statements));
+				require_room(bytes);
+			}
 	return statements;
 }
