@@ -92,8 +92,8 @@ COMMENT ON EVENT TRIGGER replication_streams IS 'Internal: see replication.forge
 CREATE FUNCTION replication.check_redefinition()
 RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'repl_check_redefinition';
 COMMENT ON FUNCTION replication.check_redefinition IS
-    'Internal: refuses a new query for a window if its state would not fit.';
-CREATE EVENT TRIGGER replication_windows ON ddl_command_start WHEN TAG IN ('CREATE VIEW')
+    'Internal: refuses a new query for a window if its state would not fit, and a stream as a partition.';
+CREATE EVENT TRIGGER replication_windows ON ddl_command_start WHEN TAG IN ('CREATE VIEW', 'ALTER TABLE')
     EXECUTE FUNCTION replication.check_redefinition();
 ALTER EVENT TRIGGER replication_windows ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER replication_windows IS 'Internal: see replication.check_redefinition.';

@@ -153,6 +153,7 @@ SELECT create_stream('missing');
 SELECT create_stream('weeks', event_time => 'window_start', retention => 0);
 CREATE TABLE parted (at timestamptz) PARTITION BY RANGE (at);
 SELECT create_stream('parted');
+ALTER TABLE parted ATTACH PARTITION tags DEFAULT;
 SELECT create_window('x', 'SELECT count(*) FROM tags');
 SELECT create_window('x', 'SELECT count(*) FROM tags', size => '1 s', gap => '1 s');
 SELECT create_window('x', 'SELECT count(*) FROM tags', size => '0');

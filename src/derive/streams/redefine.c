@@ -1,7 +1,8 @@
 /*
  * redefine.c
- *	  Lets CREATE OR REPLACE VIEW change a window's query only in ways that its state still fits.
+ *	  Refuses DDL after which a stream or a window would give wrong results.
  *
+ * CREATE OR REPLACE VIEW may change a window's query only in ways that its state still fits.
  * The state has a column for each key and aggregate, in the order in which the query has them.
  */
 #include "postgres.h"
@@ -55,28 +56,50 @@ check_query(StreamItem *window, Query *present, const ViewStmt *statement)
 }
 
 /* A restore may replace a view of its own making, which reads no table. */
-Datum
-repl_check_redefinition(PG_FUNCTION_ARGS)
+static void
+check_view(const ViewStmt *statement)
 {
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "check_redefinition() was not called as an event trigger");
-
-	const ViewStmt *statement = (ViewStmt *) ((EventTriggerData *) fcinfo->context)->parsetree;
-
-	if (!IsA(statement, ViewStmt) || !statement->replace || !repl_catalog_exists())
-		PG_RETURN_VOID();
-
 	Oid view =
 		get_relname_relid(statement->view->relname, RangeVarGetCreationNamespace(statement->view));
 	StreamItem *output = OidIsValid(view) ? repl_item_defined_by(view) : NULL;
 
 	if (output == NULL || repl_item_is_pattern(output) ||
 		!has_privs_of_role(GetUserId(), repl_relation_owner(view)))
-		PG_RETURN_VOID();
+		return;
 
 	Query *present = repl_definition_read(view);
 
 	if (repl_definition_tables(present) != NIL)
 		check_query(output, present, statement);
+}
+
+/* Rows that are routed through a parent fire no statement trigger of the partition. */
+static void
+check_attachment(const AlterTableCmd *command)
+{
+	Oid table = RangeVarGetRelid(castNode(PartitionCmd, command->def)->name, NoLock, true);
+	const StreamItem *item = OidIsValid(table) ? repl_item_find(table) : NULL;
+
+	if (item != NULL && item->id == item->stream_id)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("stream \"%s\" cannot be a partition", get_rel_name(table)),
+				errdetail("Rows that are inserted through its parent would not be events."),
+				errhint("Call drop_stream first, or feed the stream from that table with a flow."));
+}
+
+Datum
+repl_check_redefinition(PG_FUNCTION_ARGS)
+{
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "check_redefinition() was not called as an event trigger");
+
+	Node *statement = ((EventTriggerData *) fcinfo->context)->parsetree;
+	List *commands = IsA(statement, AlterTableStmt) ? ((AlterTableStmt *) statement)->cmds : NIL;
+
+	if (IsA(statement, ViewStmt) && ((ViewStmt *) statement)->replace && repl_catalog_exists())
+		check_view((ViewStmt *) statement);
+	foreach_item (AlterTableCmd, command, commands)
+		if (command->subtype == AT_AttachPartition && repl_catalog_exists())
+			check_attachment(command);
 	PG_RETURN_VOID();
 }
