@@ -11,7 +11,6 @@
 #include "api/api.h"
 #include "derive/streams/streams.h"
 #include "derive/tables/derived.h"
-#include "source/source.h"
 #include "support/options.h"
 #include "worker/launcher.h"
 #include "worker/shared.h"
@@ -28,7 +27,6 @@ _PG_init(void)
 		return;
 
 	repl_options_define();
-	repl_source_init();
 	MarkGUCPrefixReserved("replication");
 	repl_shared_init();
 	repl_launcher_register();

@@ -57,15 +57,9 @@ repl_arguments_settings(FunctionCallInfo fcinfo, int first)
 	List *settings = NIL;
 
 	for (int i = first; i < PG_NARGS(); i++)
-	{
-		Oid output;
-		bool is_varlena;
-
-		getTypeOutputInfo(types[i], &output, &is_varlena);
 		if (!PG_ARGISNULL(i))
 			settings =
-				add_setting(settings, names[i], OidOutputFunctionCall(output, PG_GETARG_DATUM(i)));
-	}
+				add_setting(settings, names[i], repl_value_text(types[i], PG_GETARG_DATUM(i)));
 	return settings;
 }
 
@@ -109,18 +103,6 @@ repl_settings_take_reset(FunctionCallInfo fcinfo, List **settings)
 	return pstrdup(reset->value);
 }
 
-static char *
-current_search_path(void)
-{
-	List *schemas = fetch_search_path(false);
-	List *names = NIL;
-
-	for (int i = 0; i < list_length(schemas); i++)
-		if (!isAnyTempNamespace(list_nth_oid(schemas, i)))
-			names = lappend(names, get_namespace_name(list_nth_oid(schemas, i)));
-	return names == NIL ? "pg_catalog" : repl_text_join(names, ", ", true);
-}
-
 char *
 repl_settings_json(List *settings)
 {
@@ -128,7 +110,7 @@ repl_settings_json(List *settings)
 
 	if (repl_settings_find(settings, "projection") != NULL ||
 		repl_settings_find(settings, "filter") != NULL)
-		settings = add_setting(list_copy(settings), "search_path", current_search_path());
+		settings = add_setting(list_copy(settings), "search_path", repl_search_path_text(false));
 
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');

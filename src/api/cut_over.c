@@ -125,7 +125,7 @@ drain(const Flow *flow, bool refresh, TimestampTz deadline)
 static void
 wait_quietly(void)
 {
-	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), QUIET_MS);
+	TimestampTz until = repl_time_after(QUIET_MS);
 	long left;
 
 	SPI_commit();

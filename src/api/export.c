@@ -49,8 +49,8 @@ check_excluded_tables(Export *export, Visit *visit, const FlowSchema *schema)
 static bool
 names_column(const SourceTable *description, char *typed)
 {
-	return repl_route_has_column(description,
-								 linitial(repl_route_column_names(description, list_make1(typed))));
+	return repl_description_has(description,
+								linitial(repl_route_column_names(description, list_make1(typed))));
 }
 
 static void

@@ -73,13 +73,10 @@ argument_flag(FunctionCallInfo fcinfo, int position)
 static char *
 argument_any(FunctionCallInfo fcinfo, int position)
 {
-	Oid output;
-	bool is_varlena;
-
 	if (PG_ARGISNULL(position))
 		return NULL;
-	getTypeOutputInfo(get_fn_expr_argtype(fcinfo->flinfo, position), &output, &is_varlena);
-	return OidOutputFunctionCall(output, PG_GETARG_DATUM(position));
+	return repl_value_text(get_fn_expr_argtype(fcinfo->flinfo, position),
+						   PG_GETARG_DATUM(position));
 }
 
 /* A month counts as its longest, so that nothing is dropped early. */

@@ -97,15 +97,11 @@ find_written(const Layout *written, const LayoutColumn *column)
 static Datum
 convert_value(Datum value, Oid type, const LayoutColumn *column)
 {
-	Oid output;
 	Oid input;
 	Oid parameter;
-	bool is_varlena;
 
-	getTypeOutputInfo(type, &output, &is_varlena);
 	getTypeInputInfo(column->type, &input, &parameter);
-	return OidInputFunctionCall(input, OidOutputFunctionCall(output, value), parameter,
-								column->typmod);
+	return OidInputFunctionCall(input, repl_value_text(type, value), parameter, column->typmod);
 }
 
 static Row *

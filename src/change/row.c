@@ -14,6 +14,7 @@
 
 #include "change/row.h"
 #include "compat.h"
+#include "support/support.h"
 
 #define DESCRIBED_VALUE_BYTES 64
 #define DESCRIBED_COLUMNS 8
@@ -53,6 +54,13 @@ bool
 repl_layout_is_key(const Layout *layout, int column)
 {
 	return repl_layout_key_position(layout, column) >= 0;
+}
+
+bool
+repl_layout_identifies(const Layout *layout, int column)
+{
+	return layout->nkeys > 0 ? repl_layout_is_key(layout, column)
+							 : layout->columns[column].comparable;
 }
 
 /* A row's chunk holds the struct, the values, the null flags, the unchanged flags, the data. */
@@ -259,12 +267,8 @@ repl_row_same_key(const Layout *layout, const Row *a, const Row *b)
 static void
 describe_value(StringInfo out, const LayoutColumn *column, Datum value)
 {
-	Oid output;
-	bool is_varlena;
 
-	getTypeOutputInfo(column->type, &output, &is_varlena);
-
-	char *text = OidOutputFunctionCall(output, value);
+	char *text = repl_value_text(column->type, value);
 	int length = (int) strlen(text);
 	int shown = pg_mbcliplen(text, length, DESCRIBED_VALUE_BYTES);
 

@@ -12,6 +12,9 @@
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
+/* Tells apart the rows of flows that share a table. */
+#define ORIGIN_COLUMN "origin"
+
 typedef enum CellState
 {
 	CELL_NULL = 0,
@@ -138,6 +141,8 @@ extern void repl_layout_set_type(LayoutColumn *column, Oid type, int32 typmod, O
 extern int repl_layout_find(const Layout *layout, const char *name);   /* -1 if absent */
 extern int repl_layout_key_position(const Layout *layout, int column); /* likewise */
 extern bool repl_layout_is_key(const Layout *layout, int column);
+/* The same, but the key of a layout without one is every comparable column. */
+extern bool repl_layout_identifies(const Layout *layout, int column);
 
 /* A row of nulls; and a deep copy in one chunk.  Both in the current memory context. */
 extern Row *repl_row_create(const Layout *layout);

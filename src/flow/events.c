@@ -59,7 +59,7 @@ default_of(Relation target, Form_pg_attribute column)
 static bool
 is_copied(const SourceTable *description, Form_pg_attribute column)
 {
-	return repl_route_has_column(description, NameStr(column->attname)) &&
+	return repl_description_has(description, NameStr(column->attname)) &&
 		   (strcmp(NameStr(column->attname), EVENT_COLUMN) != 0 || is_json(column->atttypid));
 }
 

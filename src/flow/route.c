@@ -112,15 +112,6 @@ repl_route_target_exists(const FlowTable *table)
 	return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(table->target));
 }
 
-bool
-repl_route_has_column(const SourceTable *description, const char *name)
-{
-	for (int i = 0; i < description->ncolumns; i++)
-		if (strcmp(description->columns[i].name, name) == 0)
-			return true;
-	return false;
-}
-
 /* An array literal drops double quotes, so a name also counts as typed if only that one exists. */
 List *
 repl_route_column_names(const SourceTable *description, List *typed)
@@ -131,8 +122,8 @@ repl_route_column_names(const SourceTable *description, List *typed)
 	{
 		List *parts = repl_name_parts(text);
 		bool as_typed =
-			list_length(parts) != 1 || (repl_route_has_column(description, text) &&
-										!repl_route_has_column(description, linitial(parts)));
+			list_length(parts) != 1 || (repl_description_has(description, text) &&
+										!repl_description_has(description, linitial(parts)));
 
 		names = lappend(names, as_typed ? text : linitial(parts));
 	}
@@ -147,7 +138,7 @@ excluded_columns(const FlowTable *table, const SourceTable *description)
 	List *present = NIL;
 
 	foreach_item (char, name, names)
-		if (table->has_new_exclusions || repl_route_has_column(description, name))
+		if (table->has_new_exclusions || repl_description_has(description, name))
 			present = lappend(present, name);
 	return present;
 }

@@ -97,7 +97,6 @@ extern _Noreturn void repl_route_report_missing(const Flow *flow, TableName name
 extern _Noreturn void repl_route_report_contest(const FlowTable *table, const Contest *contest);
 extern _Noreturn void repl_route_report_existing_rows(const char *target);
 extern bool repl_route_target_exists(const FlowTable *table);
-extern bool repl_route_has_column(const SourceTable *description, const char *name);
 /* The columns (char *) that names in a setting stand for. */
 extern List *repl_route_column_names(const SourceTable *description, List *typed);
 /* With "streaming", only those of tables whose changes are captured. */

@@ -48,10 +48,8 @@ track_by_watermark(Route *route)
 		repl_route_column_names(description, list_make1((char *) route->table->watermark)));
 
 	require_capture(route, CAPTURE_WATERMARK, "watermark");
-	for (int i = 0; i < description->ncolumns; i++)
-		if (strcmp(description->columns[i].name, name) == 0)
-			route->feed->watermark = name;
-	if (route->feed->watermark == NULL)
+	route->feed->watermark = name;
+	if (!repl_description_has(description, name))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("watermark column \"%s\" does not exist in source table %s", name,
 					   route->table->label),

@@ -15,7 +15,7 @@
 int
 repl_source_wait_socket(pgsocket socket, int events, long milliseconds)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
+	TimestampTz deadline = repl_time_after(milliseconds);
 	bool woken = false;
 	int occurred;
 

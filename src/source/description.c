@@ -261,3 +261,12 @@ repl_description_parse(const char *document)
 	pfree(parsed);
 	return table;
 }
+
+int
+repl_description_find(const SourceTable *table, const char *name)
+{
+	for (int i = 0; i < table->ncolumns; i++)
+		if (strcmp(table->columns[i].name, name) == 0)
+			return i;
+	return -1;
+}

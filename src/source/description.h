@@ -96,5 +96,13 @@ typedef struct SourceTable
 extern SourceTable *repl_description_parse(const char *document);
 /* Position in table->columns of the column with that id, or -1. */
 extern int repl_description_position(const SourceTable *table, int column_id);
+/* The same by name. */
+extern int repl_description_find(const SourceTable *table, const char *name);
+
+static inline bool
+repl_description_has(const SourceTable *table, const char *name)
+{
+	return repl_description_find(table, name) >= 0;
+}
 
 #endif /* REPL_DESCRIPTION_H */

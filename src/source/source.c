@@ -4,15 +4,11 @@
  */
 #include "postgres.h"
 
-#include <limits.h>
-
-#include "common/hashfn.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
-#include "utils/guc.h"
 #include "utils/syscache.h"
 
 #include "source/fdw/fdw_source.h"
@@ -24,17 +20,6 @@
 
 /* The current memory context is the source's own, and holds the strings of "config". */
 typedef Source *(*Connector)(const SourceConfig *config, const ForeignServer *server);
-
-int repl_source_timeout = 60 * 1000;
-
-void
-repl_source_init(void)
-{
-	DefineCustomIntVariable("replication.source_timeout",
-							"Time after which a source that does not answer counts as lost.", NULL,
-							&repl_source_timeout, repl_source_timeout, 100, INT_MAX, PGC_SUSET,
-							GUC_UNIT_MS, NULL, NULL, NULL);
-}
 
 static void
 require_usage(const ForeignServer *server, Oid user)
@@ -117,8 +102,7 @@ repl_source_access_mark(const SourceConfig *config)
 			: repl_source_mapping(config);
 	char *options = nodeToString(list_make2(server->options, mapping));
 
-	return hash_bytes_extended((const unsigned char *) options, (int) strlen(options),
-							   superuser_arg(config->user));
+	return repl_text_hash(options, superuser_arg(config->user));
 }
 
 static Source *

@@ -18,6 +18,7 @@
 #include "change/digest.h"
 #include "change/row.h"
 #include "source/description.h"
+#include "support/options.h"
 
 typedef enum Capture
 {
@@ -397,11 +398,5 @@ extern ForeignServer *repl_source_server(const SourceConfig *config);
 /* The options (DefElems) of the user mapping that applies. */
 extern List *repl_source_mapping_if_any(const SourceConfig *config);
 extern List *repl_source_mapping(const SourceConfig *config);
-
-/* replication.source_timeout: for how many milliseconds a source may leave us without a reply. */
-extern int repl_source_timeout;
-
-/* Defines the settings of sources; called when the library is loaded. */
-extern void repl_source_init(void);
 
 #endif /* REPL_SOURCE_H */

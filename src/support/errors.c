@@ -116,3 +116,15 @@ repl_error_text(const ErrorData *error)
 		*end = ' ';
 	return text.data;
 }
+
+void
+repl_error_point_into(void *text)
+{
+	int position = geterrposition();
+
+	if (position <= 0)
+		return;
+	errposition(0);
+	internalerrposition(position);
+	internalerrquery(text);
+}

@@ -9,10 +9,12 @@
 #include "utils/guc.h"
 
 #include "support/options.h"
-#include "target/sink.h"
+
+#define USUAL_TIMEOUT_MS (60 * 1000)
 
 char *repl_duckdb_library;
 int repl_max_flows;
+int repl_source_timeout = USUAL_TIMEOUT_MS;
 int repl_target_timeout;
 int repl_window_memory_kb;
 int repl_range_size_kb;
@@ -57,9 +59,13 @@ repl_options_define(void)
 	define_size("replication.max_peek_size",
 				"Largest backlog of WAL that is read with one query rather than streamed.",
 				&repl_max_peek_size_kb, 1024 * 1024, 0);
+	DefineCustomIntVariable("replication.source_timeout",
+							"Time after which a source that does not answer counts as lost.", NULL,
+							&repl_source_timeout, USUAL_TIMEOUT_MS, 100, INT_MAX, PGC_SUSET,
+							GUC_UNIT_MS, NULL, NULL, NULL);
 	define_time("replication.target_timeout",
 				"Time after which an outbound target that does not answer counts as lost.",
-				&repl_target_timeout, 60 * 1000);
+				&repl_target_timeout, USUAL_TIMEOUT_MS);
 	define_time("replication.poll_interval", "Shortest pause between a flow's polls.",
 				&repl_poll_interval_ms, 2000);
 	define_time("replication.poll_overlap",

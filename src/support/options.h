@@ -7,6 +7,9 @@
 
 extern char *repl_duckdb_library;
 extern int repl_max_flows;
+/* For how many milliseconds each may leave us without a reply. */
+extern int repl_source_timeout;
+extern int repl_target_timeout;
 extern int repl_window_memory_kb;
 extern int repl_range_size_kb;
 extern int repl_max_queue_size_kb;

@@ -4,9 +4,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "support/support.h"
@@ -77,4 +79,16 @@ repl_role_leave(RoleScope scope)
 {
 	AtEOXact_GUC(false, scope.settings_level);
 	SetUserIdAndSecContext(scope.user, scope.security_context);
+}
+
+char *
+repl_search_path_text(bool with_implicit)
+{
+	List *schemas = fetch_search_path(with_implicit);
+	List *names = NIL;
+
+	for (int i = 0; i < list_length(schemas); i++)
+		if (!isAnyTempNamespace(list_nth_oid(schemas, i)))
+			names = lappend(names, get_namespace_name(list_nth_oid(schemas, i)));
+	return names == NIL ? "pg_catalog" : repl_text_join(names, ", ", true);
 }

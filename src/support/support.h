@@ -7,6 +7,7 @@
 
 #include "datatype/timestamp.h"
 #include "executor/spi.h"
+#include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 #include "utils/memutils.h"
 
@@ -26,6 +27,11 @@
 #define ERRCODE_REPL_HELD MAKE_SQLSTATE('R', 'P', '0', '0', '2')
 /* A table was rewritten or altered under a snapshot: describe it and read it again. */
 #define ERRCODE_REPL_RESCAN MAKE_SQLSTATE('R', 'P', '0', '0', '3')
+
+/* clock.c */
+
+extern TimestampTz repl_time_after(int64 milliseconds);
+extern bool repl_time_has_passed(TimestampTz since, int milliseconds);
 
 /* errors.c */
 
@@ -48,6 +54,9 @@ extern TimestampTz repl_retry_earliest(void);
 
 /* The message with its detail and context, on one line. */
 extern char *repl_error_text(const ErrorData *error);
+/* An error context callback: shows a syntax error's place in "text", not in the calling statement.
+ */
+extern void repl_error_point_into(void *text);
 
 /* modules.c */
 
@@ -97,6 +106,8 @@ extern RoleScope repl_role_enter(Oid role);
 extern void repl_role_leave(RoleScope scope);
 extern bool repl_role_exists(Oid role);
 extern void repl_setting_override(const char *name, const char *value);
+/* The schemas that are searched now, but for the temporary one, as a value of search_path. */
+extern char *repl_search_path_text(bool with_implicit);
 
 /* text.c */
 
@@ -106,6 +117,12 @@ extern bool repl_text_equal(const char *a, const char *b);
 extern int repl_text_position(const List *texts, const char *text);
 /* Joins a List of char *; with "quote", as identifiers. */
 extern char *repl_text_join(const List *texts, const char *separator, bool quote);
+/* Puts "mark" around the text, and doubles it within. */
+extern char *repl_text_quote(const char *text, char mark);
+extern uint64 repl_text_hash(const char *text, uint64 seed);
+extern void repl_text_set(StringInfo buffer, const char *text);
+/* By the type's output function, which is looked up each time. */
+extern char *repl_value_text(Oid type, Datum value);
 
 /* A copy in "context" of text that may be NULL. */
 extern char *repl_text_copy(MemoryContext context, const char *text);

@@ -4,8 +4,10 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
 #include "support/support.h"
@@ -40,6 +42,46 @@ repl_text_join(const List *texts, const char *separator, bool quote)
 		appendStringInfoString(&joined, quote ? quote_identifier(text) : text);
 	}
 	return joined.data;
+}
+
+char *
+repl_text_quote(const char *text, char mark)
+{
+	StringInfoData quoted;
+
+	initStringInfo(&quoted);
+	appendStringInfoChar(&quoted, mark);
+	for (const char *at = text; *at != '\0'; at++)
+	{
+		if (*at == mark)
+			appendStringInfoChar(&quoted, mark);
+		appendStringInfoChar(&quoted, *at);
+	}
+	appendStringInfoChar(&quoted, mark);
+	return quoted.data;
+}
+
+uint64
+repl_text_hash(const char *text, uint64 seed)
+{
+	return hash_bytes_extended((const unsigned char *) text, (int) strlen(text), seed);
+}
+
+void
+repl_text_set(StringInfo buffer, const char *text)
+{
+	resetStringInfo(buffer);
+	appendStringInfoString(buffer, text);
+}
+
+char *
+repl_value_text(Oid type, Datum value)
+{
+	Oid output;
+	bool is_varlena;
+
+	getTypeOutputInfo(type, &output, &is_varlena);
+	return OidOutputFunctionCall(output, value);
 }
 
 char *

@@ -14,6 +14,7 @@
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
+#include "support/support.h"
 #include "support/watchdog.h"
 
 #define TICKS_PER_TIMEOUT 4
@@ -70,7 +71,7 @@ start_ticking(int milliseconds)
 	if (timed_milliseconds == 0)
 		MemoryContextRegisterResetCallback(TopTransactionContext, &at_end);
 	timed_milliseconds = milliseconds;
-	enable_timeout_every(timer, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), period), period);
+	enable_timeout_every(timer, repl_time_after(period), period);
 }
 
 /* Wrappers have codes of their own for a lost link, and a file may be in the middle of a swap. */

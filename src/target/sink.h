@@ -18,6 +18,7 @@
 #include "foreign/foreign.h"
 
 #include "source/source.h"
+#include "support/options.h"
 #include "target/target.h"
 
 /* Fields that a record adds to its row. */
@@ -235,8 +236,5 @@ extern TargetKind repl_sink_target_kind(const char *server);
  * the flow has a quarantine: then the row goes there, and the sink leaves it out.
  */
 extern void repl_sink_reject(Sink *sink, const SinkTable *table, const Row *row, ErrorData *error);
-
-/* replication.target_timeout: for how many milliseconds a target may leave us without a reply. */
-extern int repl_target_timeout;
 
 #endif /* REPL_SINK_H */

@@ -26,7 +26,6 @@ typedef enum WriteMode
 #define CHANGE_SEQ_COLUMN "change_seq"
 #define VALID_FROM_COLUMN "valid_from"
 #define VALID_TO_COLUMN "valid_to"
-#define ORIGIN_COLUMN "origin"
 
 typedef struct Target
 {

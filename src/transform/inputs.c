@@ -6,15 +6,6 @@
 
 #include "transform/pipeline.h"
 
-int
-repl_input_find(const Pipeline *pipeline, const char *name)
-{
-	for (int i = 0; i < pipeline->table->ncolumns; i++)
-		if (strcmp(pipeline->table->columns[i].name, name) == 0)
-			return i;
-	return -1;
-}
-
 bool
 repl_input_qualifier_matches(const Pipeline *pipeline, const ColumnRef *reference)
 {
@@ -41,7 +32,7 @@ repl_input_resolve(const Pipeline *pipeline, const ColumnRef *reference)
 
 	if (!IsA(last, String) || !repl_input_qualifier_matches(pipeline, reference))
 		return -1;
-	return repl_input_find(pipeline, strVal(last));
+	return repl_description_find(pipeline->table, strVal(last));
 }
 
 void

@@ -15,6 +15,7 @@
 #include "parser/parse_expr.h"
 #include "parser/parser.h"
 
+#include "support/support.h"
 #include "transform/pipeline.h"
 
 typedef struct Collection
@@ -41,17 +42,9 @@ void
 repl_parse_explain(void *arg)
 {
 	const Phrase *phrase = arg;
-	int position = geterrposition();
 	int code = geterrcode();
 
-	/* A plain position would be taken to point into the statement that called us. */
-	if (position > 0)
-	{
-		errposition(0);
-		internalerrposition(position);
-		internalerrquery(phrase->text);
-	}
-
+	repl_error_point_into((void *) phrase->text);
 	if (phrase->from_source ? !repl_error_is_passing(code) : is_about_wording(code))
 		errhint("%s", phrase->remedy);
 	else if (phrase->path.left_out != NIL && is_about_unknown_name(code))

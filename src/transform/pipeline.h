@@ -127,7 +127,6 @@ struct Pipeline
 
 /* inputs.c */
 
-extern int repl_input_find(const Pipeline *pipeline, const char *name); /* -1 if absent */
 /* The position of the input that a reference such as "orders.id" names, or -1. */
 extern int repl_input_resolve(const Pipeline *pipeline, const ColumnRef *reference);
 /* Is all but the last field of the reference, if anything, the name of the source table? */

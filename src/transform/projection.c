@@ -14,7 +14,6 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "target/target.h"
 #include "transform/pipeline.h"
 
 #define WORDING_REMEDY "Write the projection as a select list, such as: id, amount * 2 AS doubled."
@@ -265,7 +264,7 @@ repl_projection_plan(Pipeline *pipeline, const Shape *shape, SearchPath path)
 	Phrase phrase = repl_projection_phrase(pipeline, shape, path);
 
 	foreach_item (char, name, shape->exclude_columns)
-		if (repl_input_find(pipeline, name) < 0)
+		if (repl_description_find(pipeline->table, name) < 0)
 			repl_input_refuse_unknown(pipeline, name);
 
 	List *items = list_items(pipeline, shape, &phrase);

@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
+#include "support/support.h"
 #include "transform/pipeline.h"
 
 /* A column that the source can test. */
@@ -85,9 +86,6 @@ find_operand(const Pipeline *pipeline, Node *node, Operand *operand)
 static char *
 print_value(const Operand *operand, Oid type, Datum value, bool isnull)
 {
-	Oid output;
-	bool is_varlena;
-
 	if (isnull || type_family(type) != operand->family)
 		return NULL;
 	if (type == BOOLOID)
@@ -96,9 +94,7 @@ print_value(const Operand *operand, Oid type, Datum value, bool isnull)
 		(numeric_is_nan(DatumGetNumeric(value)) || numeric_is_inf(DatumGetNumeric(value))))
 		return NULL;
 
-	getTypeOutputInfo(type, &output, &is_varlena);
-
-	char *text = OidOutputFunctionCall(output, value);
+	char *text = repl_value_text(type, value);
 
 	return operand->family == INT8OID || type == NUMERICOID ? text : quote_literal_cstr(text);
 }

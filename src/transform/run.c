@@ -16,14 +16,10 @@
 
 static Datum evaluate(Pipeline *pipeline, Formula *formula, const Cell *cells, bool *isnull);
 
-/* The key of a layout without one is every comparable column. */
 static bool
 is_in_part(const Layout *layout, int column, RowPart part)
 {
-	if (part == WHOLE_ROW)
-		return true;
-	return layout->nkeys > 0 ? repl_layout_is_key(layout, column)
-							 : layout->columns[column].comparable;
+	return part == WHOLE_ROW || repl_layout_identifies(layout, column);
 }
 
 static Steps

@@ -16,15 +16,12 @@ static char *
 spell_under_pinned_settings(Oid type, Datum value)
 {
 	int level = NewGUCNestLevel();
-	Oid output;
-	bool is_varlena;
 
 	/* A parallel query allows these to be changed for the length of a call. */
 	for (const Setting *setting = repl_pinned_settings; setting->name != NULL; setting++)
 		repl_setting_override(setting->name, setting->value);
-	getTypeOutputInfo(type, &output, &is_varlena);
 
-	char *text = OidOutputFunctionCall(output, value);
+	char *text = repl_value_text(type, value);
 
 	AtEOXact_GUC(false, level);
 	return text;

@@ -286,7 +286,7 @@ report_failure(const Transport *transport, const Url *url, CURLcode code)
 void
 repl_transport_pause(long milliseconds)
 {
-	TimestampTz end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
+	TimestampTz end = repl_time_after(milliseconds);
 
 	for (long left = milliseconds; left > 0;
 		 left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), end))

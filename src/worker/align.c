@@ -21,7 +21,7 @@ static char *
 stand_still(Alignment from, Alignment state, const char *snapshot)
 {
 	FlowSlot *slot = repl_my_slot;
-	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LONGEST_STANDSTILL_MS);
+	TimestampTz until = repl_time_after(LONGEST_STANDSTILL_MS);
 
 	repl_shared_lock();
 	if (slot->alignment == from)

@@ -230,7 +230,7 @@ run_once(ChoreSlot *slot)
 	{
 		ereport(LOG, errcode(fault.sqlerrcode),
 				errmsg("background work on %s failed: %s", kinds[slot->kind].name, fault.text));
-		run.next = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
+		run.next = repl_time_after(RETRY_MS);
 	}
 	repl_shared_lock();
 	slot->due = Min(slot->due, run.next);
@@ -242,8 +242,7 @@ static bool
 await_next_run(const ChoreSlot *slot, TimestampTz began, bool lingers)
 {
 	TimestampTz earliest = TimestampTzPlusMilliseconds(began, PAUSE_MS);
-	TimestampTz latest =
-		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), lingers ? LINGER_MS : 0);
+	TimestampTz latest = repl_time_after(lingers ? LINGER_MS : 0);
 
 	while (!repl_shared->is_crowded)
 	{
@@ -292,7 +291,7 @@ repl_chore_main(Datum arg)
 	/* Behind the flows that have been waiting for this place. */
 	repl_shared_lock();
 	if (repl_shared->is_crowded)
-		slot->due = Max(slot->due, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LINGER_MS));
+		slot->due = Max(slot->due, repl_time_after(LINGER_MS));
 	slot->is_unfinished = false;
 	repl_shared_unlock();
 }

@@ -7,31 +7,25 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "utils/timestamp.h"
 
+#include "support/support.h"
 #include "worker/run.h"
 
 #define FIRST_DOZE_MS 2000
 #define LONGEST_DOZE_MS 8000
 
-static uint64
-hash_activity(const char *activity)
-{
-	return hash_bytes_extended((const unsigned char *) activity, (int) strlen(activity), 0);
-}
-
 static TimestampTz
 doze(const Run *run, uint64 activity, int milliseconds)
 {
 	repl_my_slot->doze = (Doze){milliseconds, run->requests, activity};
-	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
+	return repl_time_after(milliseconds);
 }
 
 TimestampTz
 repl_doze_begin(const Run *run)
 {
-	return doze(run, hash_activity(run->activity.data), FIRST_DOZE_MS);
+	return doze(run, repl_text_hash(run->activity.data, 0), FIRST_DOZE_MS);
 }
 
 TimestampTz
@@ -50,7 +44,7 @@ repl_doze_on(const Run *run)
 	repl_transaction_begin();
 
 	SourceProbe seen = run->source->methods->probe(run->source, position);
-	bool is_quiet = hash_activity(seen.activity) == before.activity &&
+	bool is_quiet = repl_text_hash(seen.activity, 0) == before.activity &&
 					run->source->methods->reached(run->source, position, seen.mark);
 
 	repl_transaction_commit();

@@ -55,7 +55,7 @@ may_be_renamed_to(const Run *run, const SourceTable *before, const SourceTable *
 {
 	if (!run->source->ids_are_names)
 		return old->id == new->id &&strcmp(old->name, new->name) != 0;
-	return !repl_route_has_column(now, old->name) && !repl_route_has_column(before, new->name);
+	return !repl_description_has(now, old->name) && !repl_description_has(before, new->name);
 }
 
 static bool

@@ -53,18 +53,13 @@ repl_fault_raise(const Fault *fault)
 			fault->remedy[0] != '\0' ? errhint("%s", fault->remedy) : 0);
 }
 
-static TimestampTz
-after(int milliseconds)
-{
-	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
-}
-
 TimestampTz
 repl_rest_until(const Flow *flow, TimestampTz next_run)
 {
 	bool waits_long = flow->is_resting && flow->max_source_backlog == 0;
-	TimestampTz patrol =
-		flow->position != NULL ? after(waits_long ? SLOW_PATROL_MS : PATROL_MS) : NEVER_DUE;
+	TimestampTz patrol = flow->position != NULL
+							 ? repl_time_after(waits_long ? SLOW_PATROL_MS : PATROL_MS)
+							 : NEVER_DUE;
 
 	repl_my_slot->patrol = patrol;
 	return next_run == 0 ? patrol : Min(patrol, next_run);
@@ -305,7 +300,7 @@ record_fault(void *arg)
 	repl_transaction_commit();
 	repl_my_slot->failures++;
 
-	TimestampTz retry = after(Min(FIRST_BACKOFF_MS << failures, LONGEST_BACKOFF_MS));
+	TimestampTz retry = repl_time_after(Min(FIRST_BACKOFF_MS << failures, LONGEST_BACKOFF_MS));
 
 	worker.due = passing ? Max(retry, fault->earliest_retry) : repl_rest_until(run->flow, 0);
 }
@@ -348,12 +343,11 @@ handle_fault(Fault fault)
 	{
 		TimestampTz next_run = worker.run.flow->is_resting ? worker.run.flow->next_run : 0;
 
-		repl_my_slot->patrol = after(SLOW_PATROL_MS);
+		repl_my_slot->patrol = repl_time_after(SLOW_PATROL_MS);
 		worker.due = Min(repl_my_slot->patrol, next_run != 0 ? next_run : NEVER_DUE);
 		return;
 	}
-	if (worker.run.was_reviewed &&
-		TimestampDifferenceExceeds(worker.run.began, GetCurrentTimestamp(), LONGEST_BACKOFF_MS))
+	if (worker.run.was_reviewed && repl_time_has_passed(worker.run.began, LONGEST_BACKOFF_MS))
 		worker.recoveries = repl_my_slot->failures = 0;
 	if (may_recover(worker.fault.sqlerrcode) && !repl_process_try(recover, &recovered, &fault))
 		capture_fault(fault);
@@ -378,7 +372,7 @@ leave_slot(int code, Datum arg)
 	slot->yield = false;
 	slot->blocker[0] = '\0';
 	if (code != 0)
-		slot->due = after(FIRST_BACKOFF_MS);
+		slot->due = repl_time_after(FIRST_BACKOFF_MS);
 	else if (slot->requests != worker.run.requests)
 		slot->due = GetCurrentTimestamp();
 	else if (worker.is_gone)

@@ -266,9 +266,7 @@ repl_poll(Run *run)
 {
 	bool is_due = is_round_due(run);
 
-	run->needs_review |=
-		is_due &&
-		TimestampDifferenceExceeds(run->review_began, GetCurrentTimestamp(), REVIEW_INTERVAL_MS);
+	run->needs_review |= is_due && repl_time_has_passed(run->review_began, REVIEW_INTERVAL_MS);
 	if (run->needs_review)
 		return;
 	if (run->reviewed_ticket > Max(run->polled_ticket, repl_my_slot->ticket_done))

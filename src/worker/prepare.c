@@ -275,7 +275,7 @@ repl_run_open_stream(Run *run)
 	{
 		run->source->methods->open_stream(run->source, run->flow->position,
 										  repl_routes_feeds(run->routes, true));
-		repl_mark_set(&run->position, run->flow->position);
+		repl_text_set(&run->position, run->flow->position);
 		run->is_unsaved = true;
 	}
 	if (run->flow->reads_events)

@@ -26,12 +26,6 @@
 #define LONGEST_PAUSE_MS 10000
 
 static bool
-has_passed(TimestampTz since, int milliseconds)
-{
-	return TimestampDifferenceExceeds(since, GetCurrentTimestamp(), milliseconds);
-}
-
-static bool
 has_reached(const Run *run, const Mark *mark)
 {
 	return !run->streams ||
@@ -104,13 +98,13 @@ probe(Run *run)
 		report_caught_up(false, 0);
 	else
 	{
-		repl_mark_set(&run->probe_mark, seen.mark);
+		repl_text_set(&run->probe_mark, seen.mark);
 		run->probe_marked = now;
 	}
 	run->probed = now;
 	if (run->review_barrier.len == 0 && strcmp(seen.activity, run->activity.data) != 0)
 	{
-		repl_mark_set(&run->activity, seen.activity);
+		repl_text_set(&run->activity, seen.activity);
 		run->needs_review |= !run->needs_review && repl_follow_source(run, false);
 	}
 	repl_run_check_targets(run);
@@ -166,7 +160,7 @@ begin_review(Run *run)
 	run->needs_review = false;
 	run->review_ticket = ticket;
 	run->review_began = GetCurrentTimestamp();
-	repl_mark_set(&run->review_barrier,
+	repl_text_set(&run->review_barrier,
 				  run->streams ? run->source->methods->barrier(run->source) : "none");
 }
 
@@ -251,7 +245,7 @@ do_chores(Run *run)
 	/* A connection must not outlast the right to it, nor the options that it was made with. */
 	run->is_stale |= repl_run_access_mark(run) != run->access_mark;
 	repl_job_poll(run);
-	if (run->streams && has_passed(run->probed, PROBE_INTERVAL_MS))
+	if (run->streams && repl_time_has_passed(run->probed, PROBE_INTERVAL_MS))
 		within_limit = probe(run);
 	if (run->probe_mark.len > 0 && has_reached(run, &run->probe_mark))
 	{
@@ -425,7 +419,8 @@ needs_saving(const Run *run)
 {
 	return run->has_news ||
 		   (run->is_unsaved &&
-			has_passed(run->saved, run->has_written ? SAVE_INTERVAL_MS : IDLE_SAVE_INTERVAL_MS));
+			repl_time_has_passed(run->saved,
+								 run->has_written ? SAVE_INTERVAL_MS : IDLE_SAVE_INTERVAL_MS));
 }
 
 TimestampTz

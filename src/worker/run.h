@@ -68,13 +68,6 @@ typedef struct Run
 	uint64 invalidations; /* of this database's catalog, when the targets were last checked */
 } Run;
 
-static inline void
-repl_mark_set(Mark *mark, const char *text)
-{
-	resetStringInfo(mark);
-	appendStringInfoString(mark, text);
-}
-
 /* run.c */
 
 /* Runs the flow until it must start over, give way or rest.  Returns when it is due again. */

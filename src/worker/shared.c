@@ -70,6 +70,42 @@ attach_memory(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
+/* Under the lock: finds or makes the slot of a flow of this database.  NULL if none is left. */
+static FlowSlot *
+get_slot(int flow, Oid owner)
+{
+	FlowSlot *vacant = NULL;
+
+	for (int i = 0; i < repl_shared->nslots; i++)
+	{
+		FlowSlot *slot = &repl_shared->slots[i];
+
+		if (slot->database == MyDatabaseId && slot->flow == flow)
+		{
+			slot->owner = owner;
+			return slot;
+		}
+		if (vacant == NULL && !OidIsValid(slot->database))
+			vacant = slot;
+	}
+	if (vacant == NULL && repl_shared->nslots == repl_max_flows)
+		return NULL;
+	if (vacant == NULL)
+		vacant = &repl_shared->slots[repl_shared->nslots++];
+
+	/* A straggler of the slot's last flow must not take a new job for its own. */
+	uint32 job = vacant->job + 1;
+
+	memset(vacant, 0, offsetof(FlowSlot, changed));
+	vacant->database = MyDatabaseId;
+	vacant->flow = flow;
+	vacant->owner = owner;
+	vacant->due = DT_NOEND;
+	vacant->job = job;
+	vacant->backlog_bytes = -1;
+	return vacant;
+}
+
 /* After an abort too, since the worker is who frees the slot of a flow that never came to be. */
 static void
 send_signals(bool committed)
@@ -77,7 +113,7 @@ send_signals(bool committed)
 	repl_shared_lock();
 	foreach_item (PendingSignal, pending, pending_signals)
 	{
-		FlowSlot *slot = repl_slot_get(pending->flow, pending->owner);
+		FlowSlot *slot = get_slot(pending->flow, pending->owner);
 
 		if (slot == NULL)
 			continue;
@@ -140,41 +176,6 @@ repl_shared_unlock(void)
 	LWLockRelease(lock);
 }
 
-FlowSlot *
-repl_slot_get(int flow, Oid owner)
-{
-	FlowSlot *vacant = NULL;
-
-	for (int i = 0; i < repl_shared->nslots; i++)
-	{
-		FlowSlot *slot = &repl_shared->slots[i];
-
-		if (slot->database == MyDatabaseId && slot->flow == flow)
-		{
-			slot->owner = owner;
-			return slot;
-		}
-		if (vacant == NULL && !OidIsValid(slot->database))
-			vacant = slot;
-	}
-	if (vacant == NULL && repl_shared->nslots == repl_max_flows)
-		return NULL;
-	if (vacant == NULL)
-		vacant = &repl_shared->slots[repl_shared->nslots++];
-
-	/* A straggler of the slot's last flow must not take a new job for its own. */
-	uint32 job = vacant->job + 1;
-
-	memset(vacant, 0, offsetof(FlowSlot, changed));
-	vacant->database = MyDatabaseId;
-	vacant->flow = flow;
-	vacant->owner = owner;
-	vacant->due = DT_NOEND;
-	vacant->job = job;
-	vacant->backlog_bytes = -1;
-	return vacant;
-}
-
 void
 repl_slot_wake(FlowSlot *slot)
 {
@@ -194,7 +195,7 @@ repl_slot_lock(const Flow *flow)
 {
 	repl_shared_lock();
 
-	FlowSlot *slot = repl_slot_get(flow->id, flow->owner);
+	FlowSlot *slot = get_slot(flow->id, flow->owner);
 
 	if (slot != NULL)
 		return slot;

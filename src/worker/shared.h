@@ -138,8 +138,6 @@ extern void repl_shared_require(void);
 extern void repl_shared_lock(void);
 extern void repl_shared_unlock(void);
 
-/* Under the lock: finds or makes the slot of a flow of this database.  NULL if none is left. */
-extern FlowSlot *repl_slot_get(int flow, Oid owner);
 /* Under the lock: makes sure that a worker looks at the slot. */
 extern void repl_slot_wake(FlowSlot *slot);
 /* Under the lock.  NULL ends the wait. */

@@ -25,8 +25,7 @@ static bool
 has_lingered(const Sink *sink, List *cargos)
 {
 	foreach_item (Cargo, cargo, cargos)
-		if (sink->linger_ms == 0 ||
-			TimestampDifferenceExceeds(cargo->since, GetCurrentTimestamp(), sink->linger_ms))
+		if (sink->linger_ms == 0 || repl_time_has_passed(cargo->since, sink->linger_ms))
 			return true;
 	return false;
 }

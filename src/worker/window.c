@@ -277,7 +277,7 @@ ends_here(Window *window)
 	return window->urgent || window->is_full ||
 		   window->memory > repl_window_memory() / WINDOWS_PER_BUDGET ||
 		   (window->boundaries % BOUNDARIES_PER_CLOCK_READING == 0 &&
-			TimestampDifferenceExceeds(window->began, GetCurrentTimestamp(), LONGEST_WINDOW_MS));
+			repl_time_has_passed(window->began, LONGEST_WINDOW_MS));
 }
 
 /* Returns false when the window is to end instead. */
@@ -292,7 +292,7 @@ wait_for_more(Window *window, TimestampTz *dry_since)
 			return false;
 		if (*dry_since == 0)
 			*dry_since = GetCurrentTimestamp();
-		else if (TimestampDifferenceExceeds(*dry_since, GetCurrentTimestamp(), DRY_SPELL_MS))
+		else if (repl_time_has_passed(*dry_since, DRY_SPELL_MS))
 			return false;
 	}
 	source->methods->wait(source, DRY_SPELL_MS);
@@ -382,7 +382,7 @@ repl_window(Run *run, const char *snapshot, const char *barrier)
 	}
 	if (window.boundaries > 0)
 	{
-		repl_mark_set(&run->position, run->source->methods->position(run->source));
+		repl_text_set(&run->position, run->source->methods->position(run->source));
 		run->is_unsaved = true;
 	}
 	if (window.has_changes)

@@ -15,6 +15,7 @@
 #include "utils/lsyscache.h"
 
 #include "derive/streams/define.h"
+#include "support/support.h"
 
 static NewName
 name_in(Oid schema, const char *name)
@@ -50,21 +51,10 @@ repl_name_created(NewName name)
 	return get_relname_relid(name.name, name.schema);
 }
 
-/* Shows a syntax error's place in the text that was parsed. */
-static void
-point_into(void *text)
-{
-	int position = geterrposition();
-
-	errposition(0);
-	internalerrposition(position);
-	internalerrquery(text);
-}
-
 RawStmt *
 repl_parse_one(const char *text, NodeTag kind)
 {
-	ErrorContextCallback frame = {error_context_stack, point_into, (void *) text};
+	ErrorContextCallback frame = {error_context_stack, repl_error_point_into, (void *) text};
 
 	error_context_stack = &frame;
 

@@ -10,6 +10,7 @@
 
 #include "derive/streams/flows.h"
 #include "derive/streams/recipe.h"
+#include "support/support.h"
 #include "worker/shared.h"
 
 /* A flow that has not caught up for this long is working off a backlog, or cut off. */
@@ -75,9 +76,7 @@ is_behind(int flow)
 		const FlowSlot *slot = &repl_shared->slots[i];
 
 		if (slot->database == MyDatabaseId && slot->flow == flow)
-			behind =
-				!slot->caught_up &&
-				TimestampDifferenceExceeds(slot->last_caught_up, GetCurrentTimestamp(), BEHIND_MS);
+			behind = !slot->caught_up && repl_time_has_passed(slot->last_caught_up, BEHIND_MS);
 	}
 	repl_shared_unlock();
 	return behind;

@@ -25,6 +25,7 @@
 #include "compat.h"
 #include "derive/tables/derivation.h"
 #include "derive/tables/derived.h"
+#include "support/support.h"
 
 typedef struct Creation
 {
@@ -32,18 +33,6 @@ typedef struct Creation
 	Query *query;
 	Tree *tree;
 } Creation;
-
-static void
-point_into_query(void *text)
-{
-	int position = geterrposition();
-
-	if (position <= 0)
-		return;
-	errposition(0);
-	internalerrposition(position);
-	internalerrquery(text);
-}
 
 static _Noreturn void
 refuse_query(const char *problem)
@@ -56,7 +45,7 @@ refuse_query(const char *problem)
 static Query *
 parse_query(const char *text)
 {
-	ErrorContextCallback frame = {error_context_stack, point_into_query, (void *) text};
+	ErrorContextCallback frame = {error_context_stack, repl_error_point_into, (void *) text};
 
 	error_context_stack = &frame;
 

@@ -9,6 +9,7 @@
 
 #include "derive/tables/derivation.h"
 #include "derive/tables/derived.h"
+#include "support/support.h"
 #include "worker/chore.h"
 #include "worker/process.h"
 #include "worker/schedule.h"
@@ -36,7 +37,7 @@ repl_derived_refresh(const DerivedTable *table)
 static TimestampTz
 soon(void)
 {
-	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
+	return repl_time_after(RETRY_MS);
 }
 
 /* NULL if it is gone. */

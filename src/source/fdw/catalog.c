@@ -11,7 +11,6 @@
 #include "access/transam.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
-#include "common/hashfn.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -20,6 +19,7 @@
 #include "compat.h"
 #include "source/document.h"
 #include "source/fdw/fdw_source.h"
+#include "support/support.h"
 
 /* All that a description is made from. */
 typedef struct Outline
@@ -31,16 +31,10 @@ typedef struct Outline
 	bool rows_age_out;
 } Outline;
 
-static uint64
-hash_text(const char *text)
-{
-	return hash_bytes_extended((const unsigned char *) text, (int) strlen(text), 0);
-}
-
 static int
 column_id(const char *name)
 {
-	return 1 + (int) (hash_text(name) % PG_INT32_MAX);
+	return 1 + (int) (repl_text_hash(name, 0) % PG_INT32_MAX);
 }
 
 static char *
@@ -101,7 +95,7 @@ describe_outline(const Outline *outline)
 		outline->rows_age_out ? "true" : "false", repl_document_quote(outline->command));
 
 	return repl_description_parse(
-		psprintf("{\"fingerprint\": \"%016" PRIx64 "\", %s}", hash_text(body), body));
+		psprintf("{\"fingerprint\": \"%016" PRIx64 "\", %s}", repl_text_hash(body, 0), body));
 }
 
 static SourceTable *

@@ -16,6 +16,7 @@
 #include "utils/tuplestore.h"
 
 #include "source/fdw/fdw_source.h"
+#include "support/support.h"
 
 /* Oracle takes no more than 1000 values in a list. */
 #define ENTRIES_PER_STATEMENT 500
@@ -34,15 +35,6 @@ struct Entries
 	bool are_kept;
 	List *trail;
 };
-
-static bool
-has_key_column(const SourceTable *table, const char *name)
-{
-	for (int i = 0; i < table->ncolumns; i++)
-		if (strcmp(table->columns[i].name, name) == 0)
-			return i > 0;
-	return false;
-}
 
 static void
 refuse_change_table(const FdwSource *source, const Feed *feed, const char *problem)
@@ -69,7 +61,7 @@ repl_fdw_change_table(FdwSource *source, const Feed *feed)
 		refuse_change_table(
 			source, feed, psprintf("does not exist on server \"%s\"", source->base.config.server));
 	foreach_item (SourceColumn, column, feed->key)
-		if (!has_key_column(log, column->name))
+		if (repl_description_find(log, column->name) < 1)
 			refuse_change_table(source, feed,
 								psprintf("has no column \"%s\" after its first", column->name));
 	return log;
@@ -199,8 +191,8 @@ entry_text(const Entries *entries, int column)
 				errmsg("column \"%s\" is null in an entry of change table %s",
 					   (char *) list_nth(entries->columns, column), entries->name),
 				errhint("Delete the entry, and correct the trigger that wrote it."));
-	return repl_fdw_value_text(TupleDescAttr(slot->tts_tupleDescriptor, column)->atttypid,
-							   slot->tts_values[column]);
+	return repl_value_text(TupleDescAttr(slot->tts_tupleDescriptor, column)->atttypid,
+						   slot->tts_values[column]);
 }
 
 /* Spelled as the table's own columns would, whose types may differ from the change table's. */
@@ -216,9 +208,9 @@ entry_key(const Entries *entries)
 		Oid parameter;
 
 		getTypeInputInfo(column->atttypid, &input, &parameter);
-		key = lappend(key, repl_fdw_value_text(column->atttypid,
-											   OidInputFunctionCall(input, entry_text(entries, i),
-																	parameter, column->atttypmod)));
+		key = lappend(key, repl_value_text(column->atttypid,
+										   OidInputFunctionCall(input, entry_text(entries, i),
+																parameter, column->atttypmod)));
 	}
 	return key;
 }

@@ -38,16 +38,6 @@ repl_fdw_column(Relation relation, const char *name)
 	return TupleDescAttr(RelationGetDescr(relation), number - 1);
 }
 
-char *
-repl_fdw_value_text(Oid type, Datum value)
-{
-	Oid output;
-	bool is_varlena;
-
-	getTypeOutputInfo(type, &output, &is_varlena);
-	return OidOutputFunctionCall(output, value);
-}
-
 static QueryDesc *
 start_query(const char *sql)
 {

@@ -81,7 +81,6 @@ extern Cursor *repl_fdw_cursor_open(FdwSource *source, Relation table, List *col
 									const char *condition);
 /* A row with all its values extracted; NULL after the last, when the cursor is gone. */
 extern TupleTableSlot *repl_fdw_cursor_next(Cursor *cursor);
-extern char *repl_fdw_value_text(Oid type, Datum value);
 
 /* files.c */
 

@@ -12,7 +12,6 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
-#include "common/hashfn.h"
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -23,6 +22,7 @@
 
 #include "compat.h"
 #include "source/fdw/fdw_source.h"
+#include "support/support.h"
 
 typedef struct Inquiry
 {
@@ -169,8 +169,7 @@ create_table(const FdwSource *source, const char *command, RangeVar *name)
 Relation
 repl_fdw_import_open(FdwSource *source, const char *command)
 {
-	uint64 hash = hash_bytes_extended((const unsigned char *) command, (int) strlen(command),
-									  (uint64) source->server << 32 | GetUserId());
+	uint64 hash = repl_text_hash(command, (uint64) source->server << 32 | GetUserId());
 	TableName name = {"pg_temp", psprintf("replication_%016" PRIx64, hash)};
 	Oid table = repl_fdw_local_table(source->server, name);
 

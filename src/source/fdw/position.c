@@ -10,7 +10,6 @@
 
 #include "catalog/objectaddress.h"
 #include "catalog/pg_type.h"
-#include "common/hashfn.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
@@ -21,6 +20,7 @@
 #include "compat.h"
 #include "source/fdw/fdw_source.h"
 #include "support/options.h"
+#include "support/support.h"
 
 #define NO_VALUE ""
 #define TRAIL_FIELDS 3
@@ -58,8 +58,7 @@ signature(const FdwSource *source, const Feed *feed)
 						  feed->table->fingerprint, feed->watermark != NULL ? feed->watermark : "",
 						  log.name != NULL ? quote_qualified_identifier(log.schema, log.name) : "");
 
-	return psprintf(STORED_VERSION "%016" PRIx64 " ",
-					hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0));
+	return psprintf(STORED_VERSION "%016" PRIx64 " ", repl_text_hash(text, 0));
 }
 
 char *
@@ -150,7 +149,7 @@ is_below_floor(const Trail *trail)
 static void
 advance(Trail *trail)
 {
-	char *highest = repl_fdw_value_text(trail->column.atttypid, trail->highest);
+	char *highest = repl_value_text(trail->column.atttypid, trail->highest);
 
 	if (is_below_floor(trail))
 		trail->floor = highest;

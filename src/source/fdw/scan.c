@@ -14,6 +14,7 @@
 #include "utils/rel.h"
 
 #include "source/fdw/fdw_source.h"
+#include "support/support.h"
 
 /* A column that is read. */
 typedef struct Field
@@ -99,7 +100,7 @@ fill_cell(const Field *field, Datum value, bool isnull)
 	if (isnull)
 		*field->cell = (Cell){.state = CELL_NULL};
 	else if (unlikely(field->as_text))
-		*field->cell = text_cell(repl_fdw_value_text(field->type, value));
+		*field->cell = text_cell(repl_value_text(field->type, value));
 	else
 		*field->cell = repl_cell_of_datum(
 			field->is_varlena ? PointerGetDatum(PG_DETOAST_DATUM_PACKED(value)) : value);
@@ -196,7 +197,7 @@ note_found(FdwScan *scan, const TupleTableSlot *row)
 	for (int i = 0; i < list_length(scan->feed.key); i++)
 		key = lappend(key, row->tts_isnull[i]
 							   ? NULL
-							   : repl_fdw_value_text(scan->fields[i].type, row->tts_values[i]));
+							   : repl_value_text(scan->fields[i].type, row->tts_values[i]));
 	for (int i = list_length(scan->unfound) - 1; i >= 0; i--)
 		if (is_same_key(list_nth(scan->unfound, i), key))
 			scan->unfound = list_delete_nth_cell(scan->unfound, i);

@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "source/http/edm.h"
+#include "support/support.h"
 
 #define TICKS_START "/Date("
 
@@ -152,14 +153,7 @@ find_unquoted(const char *text, const char *stops)
 static char *
 quote(const char *value)
 {
-	StringInfoData quoted;
-
-	initStringInfo(&quoted);
-	appendStringInfoChar(&quoted, '\'');
-	for (const char *at = value; *at != '\0'; at++)
-		appendBinaryStringInfo(&quoted, *at == '\'' ? "''" : at, *at == '\'' ? 2 : 1);
-	appendStringInfoChar(&quoted, '\'');
-	return quoted.data;
+	return repl_text_quote(value, '\'');
 }
 
 char *

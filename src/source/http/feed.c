@@ -7,7 +7,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "parser/parse_coerce.h"
 #include "parser/scansup.h"
@@ -252,7 +251,7 @@ digest_of(xmlNode *element)
 		const char *text = first_text(element, parts[i]);
 
 		if (text != NULL)
-			digest = hash_bytes_extended((const unsigned char *) text, (int) strlen(text), digest);
+			digest = repl_text_hash(text, digest);
 	}
 	return digest;
 }

@@ -13,6 +13,7 @@
 #include "compat.h"
 #include "source/document.h"
 #include "source/mysql/mysql_source.h"
+#include "support/support.h"
 
 #define UNSIGNED_BIGINT_DIGITS 20
 
@@ -100,8 +101,7 @@ json_flag(bool flag)
 static char *
 hash_text(const char *text)
 {
-	return psprintf("%016" PRIx64,
-					hash_bytes_extended((const unsigned char *) text, (int) strlen(text), 0));
+	return psprintf("%016" PRIx64, repl_text_hash(text, 0));
 }
 
 /* Of int. */

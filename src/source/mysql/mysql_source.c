@@ -9,6 +9,7 @@
 #include "utils/builtins.h"
 
 #include "source/mysql/mysql_source.h"
+#include "support/support.h"
 
 PG_MODULE_MAGIC;
 
@@ -23,14 +24,7 @@ repl_mysql_control(MysqlSource *source)
 char *
 repl_mysql_quote(const char *name)
 {
-	StringInfoData quoted;
-
-	initStringInfo(&quoted);
-	appendStringInfoChar(&quoted, '`');
-	for (const char *c = name; *c != '\0'; c++)
-		appendBinaryStringInfo(&quoted, *c == '`' ? "``" : c, *c == '`' ? 2 : 1);
-	appendStringInfoChar(&quoted, '`');
-	return quoted.data;
+	return repl_text_quote(name, '`');
 }
 
 char *

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "source/mysql/mysql_source.h"
+#include "support/support.h"
 
 #define SYNTAX_ERROR 1064
 #define FIRST_LOCK_PAUSE_MS 500
@@ -201,7 +202,7 @@ snapshot_by_mariadb(MysqlSource *source)
 	Coordinate logged = repl_mysql_log_end(source).coordinate;
 	TimestampTz began = GetCurrentTimestamp();
 
-	while (!TimestampDifferenceExceeds(began, GetCurrentTimestamp(), repl_source_timeout))
+	while (!repl_time_has_passed(began, repl_source_timeout))
 	{
 		enter_transaction(source);
 

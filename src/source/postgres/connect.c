@@ -195,7 +195,7 @@ poll_until(PGconn *pg, bool reading, TimestampTz deadline)
 static void
 cancel_statement(const Connection *connection)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CANCEL_TIMEOUT_MS);
+	TimestampTz deadline = repl_time_after(CANCEL_TIMEOUT_MS);
 	PGconn *pg = repl_pg_endpoint_dial(connection->endpoint, false);
 	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
 	char sql[256];

@@ -12,8 +12,8 @@
 #include "utils/wait_event.h"
 
 #include "source/postgres/connection.h"
+#include "support/options.h"
 #include "support/support.h"
-#include "target/sink.h"
 
 int
 repl_pg_timeout(const Endpoint *endpoint)

@@ -138,15 +138,6 @@ may_be_retyped(const ColumnFacts *before, const ColumnFacts *after)
 	return before->stamp != after->stamp && !only_cleared;
 }
 
-static bool
-had_name(const SourceTable *table, const char *name)
-{
-	for (int i = 0; i < table->ncolumns; i++)
-		if (strcmp(table->columns[i].name, name) == 0)
-			return true;
-	return false;
-}
-
 static Drift
 column_drift(SourceTable *before, SourceTable *after, int position, bool rewritten)
 {
@@ -158,7 +149,7 @@ column_drift(SourceTable *before, SourceTable *after, int position, bool rewritt
 	{
 		bool filled = rewritten || new_facts->has_missing || OidIsValid(new_facts->default_id);
 
-		return filled || had_name(before, new->name) ? DRIFT_ROWS : DRIFT_LAYOUT;
+		return filled || repl_description_has(before, new->name) ? DRIFT_ROWS : DRIFT_LAYOUT;
 	}
 
 	const SourceColumn *old = &before->columns[old_position];
@@ -170,7 +161,7 @@ column_drift(SourceTable *before, SourceTable *after, int position, bool rewritt
 		!keeps_values(old->type, new->type) || (rewritten && may_be_retyped(old_facts, new_facts)))
 		return DRIFT_ROWS;
 	if (strcmp(old->name, new->name) != 0)
-		return had_name(before, new->name) ? DRIFT_ROWS : DRIFT_LAYOUT;
+		return repl_description_has(before, new->name) ? DRIFT_ROWS : DRIFT_LAYOUT;
 	return old->not_null != new->not_null ? DRIFT_LAYOUT : DRIFT_NONE;
 }
 

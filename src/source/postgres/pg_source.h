@@ -63,6 +63,16 @@ struct PgSource
 	uint64 delivered;
 };
 
+static inline void *
+repl_pg_stream(Source *source)
+{
+	void *stream = ((PgSource *) source)->stream;
+
+	if (unlikely(stream == NULL))
+		elog(ERROR, "the stream is not open");
+	return stream;
+}
+
 extern const CaptureMethods repl_pg_log_capture;
 extern const CaptureMethods repl_pg_trigger_capture;
 extern const CaptureMethods repl_pg_no_capture;

@@ -61,8 +61,7 @@ dictionary_mark(const SapEntry *entry)
 {
 	const char *members = dictionary_members(entry);
 
-	return psprintf("%016" PRIx64,
-					hash_bytes_extended((const unsigned char *) members, (int) strlen(members), 0));
+	return psprintf("%016" PRIx64, repl_text_hash(members, 0));
 }
 
 char *

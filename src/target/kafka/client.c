@@ -12,6 +12,7 @@
 #include "utils/timestamp.h"
 
 #include "source/common.h"
+#include "support/support.h"
 #include "target/kafka/client.h"
 
 /* Brokers close idle connections, and a name may have an address that does not work. */
@@ -256,7 +257,7 @@ repl_kafka_wait(KafkaClient *client, long milliseconds)
 
 	if (client->silent_since == 0)
 		client->silent_since = GetCurrentTimestamp();
-	else if (TimestampDifferenceExceeds(client->silent_since, GetCurrentTimestamp(), patience))
+	else if (repl_time_has_passed(client->silent_since, patience))
 		fail_for_silence(client);
 	repl_source_wait_socket(client->handle->bell[0], WL_SOCKET_READABLE, milliseconds);
 	repl_kafka_handle_hush(client->handle);

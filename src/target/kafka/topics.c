@@ -10,6 +10,7 @@
 #include "utils/timestamp.h"
 
 #include "source/common.h"
+#include "support/support.h"
 #include "target/kafka/topics.h"
 
 #define USUAL_MESSAGE_LIMIT 1048588
@@ -136,7 +137,7 @@ appears(KafkaClient *client, KafkaTopic *topic, int milliseconds)
 
 	while (!repl_kafka_topic_look(client, topic))
 	{
-		if (TimestampDifferenceExceeds(began, GetCurrentTimestamp(), milliseconds))
+		if (repl_time_has_passed(began, milliseconds))
 			return false;
 		repl_source_sleep(STEP_MS);
 	}

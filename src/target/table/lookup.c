@@ -14,13 +14,6 @@
 
 static void look_in(const Lookup *lookup, Part *part, Wanted *wanted, int count);
 
-bool
-repl_lookup_identifies(const Layout *layout, int column)
-{
-	return layout->nkeys > 0 ? repl_layout_is_key(layout, column)
-							 : layout->columns[column].comparable;
-}
-
 void
 repl_lookup_found(const Lookup *lookup, Part *leaf, Wanted *wanted)
 {
@@ -70,7 +63,7 @@ can_route(const Layout *layout, const Part *part)
 		if (key->partattrs[i] != 0)
 			needed = bms_add_member(needed, key->partattrs[i] - FirstLowInvalidHeapAttributeNumber);
 	for (int i = 0; i < layout->ncolumns; i++)
-		if (repl_lookup_identifies(layout, i))
+		if (repl_layout_identifies(layout, i))
 			needed = bms_del_member(needed,
 									part->attributes[i] + 1 - FirstLowInvalidHeapAttributeNumber);
 	return bms_is_empty(needed);

@@ -61,8 +61,6 @@ typedef struct Probe
 /* lookup.c */
 extern void repl_lookup_found(const Lookup *lookup, Part *leaf, Wanted *wanted);
 extern _Noreturn void repl_lookup_duplicate(Writer *writer, const Row *row);
-/* Does this column of the layout help to tell rows apart? */
-extern bool repl_lookup_identifies(const Layout *layout, int column);
 
 /* probe.c */
 /* The index that narrows the search most; "index" is NULL if none helps. */

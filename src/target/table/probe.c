@@ -29,7 +29,7 @@ searchable_column(const Layout *layout, const Part *leaf, Relation index, int nu
 			collation == TupleDescAttr(RelationGetDescr(leaf->relation), position)->attcollation ||
 			!OidIsValid(collation) || get_collation_isdeterministic(collation);
 
-		return as_strict && repl_lookup_identifies(layout, i) ? i : -1;
+		return as_strict && repl_layout_identifies(layout, i) ? i : -1;
 	}
 	return -1;
 }

@@ -51,16 +51,6 @@ typedef struct Stream
 /* A binary stream has come upon a column that must be text; a process streams for one flow only. */
 static bool reopens_as_text;
 
-static Stream *
-stream_of(Source *source)
-{
-	Stream *stream = ((PgSource *) source)->stream;
-
-	if (unlikely(stream == NULL))
-		elog(ERROR, "the stream is not open");
-	return stream;
-}
-
 /* One choice covers every column that is sent, wanted or not. */
 static bool
 can_be_binary(const Source *source, List *feeds)
@@ -140,7 +130,7 @@ repl_log_open_stream(Source *source, const char *position, List *feeds)
 bool
 repl_log_set_feeds(Source *source, List *feeds)
 {
-	Stream *stream = stream_of(source);
+	Stream *stream = repl_pg_stream(source);
 
 	repl_router_set_feeds(stream->router, feeds);
 	reopens_as_text = stream->walsender.binary && !can_be_binary(source, feeds);
@@ -294,7 +284,7 @@ const SourceEvent *
 repl_log_read(Source *source)
 {
 	static const SourceEvent idle = {.kind = EVENT_IDLE};
-	Stream *stream = stream_of(source);
+	Stream *stream = repl_pg_stream(source);
 
 	while (!stream->routing || !repl_router_next(stream->router, &stream->event))
 	{
@@ -315,7 +305,7 @@ repl_log_read(Source *source)
 void
 repl_log_wait(Source *source, long milliseconds)
 {
-	Stream *stream = stream_of(source);
+	Stream *stream = repl_pg_stream(source);
 	int events = WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH;
 	long longest = Min(LONGEST_WAIT_MS, repl_source_timeout / 4);
 
@@ -342,7 +332,7 @@ repl_log_wait(Source *source, long milliseconds)
 char *
 repl_log_position(Source *source)
 {
-	const Stream *stream = stream_of(source);
+	const Stream *stream = repl_pg_stream(source);
 	LogPosition position = stream->position;
 
 	position.is_amid_peek =
@@ -354,7 +344,7 @@ repl_log_position(Source *source)
 void
 repl_log_acknowledge(Source *source, const char *position)
 {
-	Stream *stream = stream_of(source);
+	Stream *stream = repl_pg_stream(source);
 	const Peek *peek = stream->peek;
 
 	repl_walsender_acknowledge(&stream->walsender, repl_log_parse_position(position).lsn);

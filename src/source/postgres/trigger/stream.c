@@ -44,23 +44,6 @@ typedef struct Stream
 	SourceEvent event;
 } Stream;
 
-static Stream *
-stream_of(Source *source)
-{
-	Stream *stream = ((PgSource *) source)->stream;
-
-	if (unlikely(stream == NULL))
-		elog(ERROR, "the stream is not open");
-	return stream;
-}
-
-static void
-set_text(StringInfo buffer, const char *text)
-{
-	resetStringInfo(buffer);
-	appendStringInfoString(buffer, text);
-}
-
 static void
 close_stream(PgSource *source)
 {
@@ -87,7 +70,7 @@ create_stream(PgSource *source, const char *position)
 	initStringInfo(&stream->position);
 	initStringInfo(&stream->seen);
 	initStringInfo(&stream->acknowledged);
-	set_text(&stream->position, position);
+	repl_text_set(&stream->position, position);
 	stream->may_have_litter = true;
 	stream->last_entries = GetCurrentTimestamp();
 	MemoryContextSwitchTo(caller);
@@ -121,7 +104,7 @@ repl_trigger_open_stream(Source *source, const char *position, List *feeds)
 bool
 repl_trigger_set_feeds(Source *source, List *feeds)
 {
-	Stream *stream = stream_of(source);
+	Stream *stream = repl_pg_stream(source);
 	MemoryContext caller = MemoryContextSwitchTo(stream->context);
 
 	list_free(stream->feeds);
@@ -158,7 +141,7 @@ look(Stream *stream)
 	Answer *outline = repl_trigger_next_answer(source, connection);
 
 	repl_pg_finish(connection);
-	set_text(&stream->seen, state.snapshot);
+	repl_text_set(&stream->seen, state.snapshot);
 	stream->has_entries = outline->rows > 0;
 	for (int log = 0; log < LOG_COUNT; log++)
 		stream->may_have_litter |= state.bytes[log] > 0;
@@ -219,7 +202,7 @@ look_if_due(Stream *stream)
 const SourceEvent *
 repl_trigger_read(Source *source)
 {
-	Stream *stream = stream_of(source);
+	Stream *stream = repl_pg_stream(source);
 
 	if (unlikely(stream->fetch == NULL))
 		look_if_due(stream);
@@ -227,7 +210,7 @@ repl_trigger_read(Source *source)
 		stream->event = (SourceEvent){.kind = EVENT_IDLE};
 	else if (unlikely(!repl_fetch_next(stream->fetch, stream->feeds, &stream->event)))
 	{
-		set_text(&stream->position, repl_fetch_position(stream->fetch));
+		repl_text_set(&stream->position, repl_fetch_position(stream->fetch));
 		stream->fetch = NULL;
 		stream->event = (SourceEvent){.kind = EVENT_BOUNDARY};
 		plan_next_look(stream);
@@ -238,7 +221,7 @@ repl_trigger_read(Source *source)
 void
 repl_trigger_wait(Source *source, long milliseconds)
 {
-	const Stream *stream = stream_of(source);
+	const Stream *stream = repl_pg_stream(source);
 	long until_due = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), stream->next_look);
 
 	if (stream->fetch == NULL && !stream->is_awaited && until_due > 0)
@@ -248,15 +231,17 @@ repl_trigger_wait(Source *source, long milliseconds)
 char *
 repl_trigger_position(Source *source)
 {
-	return pstrdup(stream_of(source)->position.data);
+	const Stream *stream = repl_pg_stream(source);
+
+	return pstrdup(stream->position.data);
 }
 
 void
 repl_trigger_acknowledge(Source *source, const char *position)
 {
-	Stream *stream = stream_of(source);
+	Stream *stream = repl_pg_stream(source);
 
-	set_text(&stream->acknowledged, position);
+	repl_text_set(&stream->acknowledged, position);
 	purge(stream);
 }
 

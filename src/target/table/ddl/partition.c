@@ -23,6 +23,7 @@
 #include "utils/partcache.h"
 #include "utils/rel.h"
 
+#include "support/support.h"
 #include "target/table/ddl/ddl.h"
 #include "target/table/ddl/partition.h"
 
@@ -87,16 +88,6 @@ read_parent(Oid relation, Datum value, bool isnull)
 	return parent;
 }
 
-static char *
-as_text(Oid type, Datum value)
-{
-	Oid output;
-	bool is_varlena;
-
-	getTypeOutputInfo(type, &output, &is_varlena);
-	return OidOutputFunctionCall(output, value);
-}
-
 /* The start of a value, in a form that mostly needs no quotes. */
 static char *
 as_label(const char *text)
@@ -117,7 +108,7 @@ list_partition(const Parent *parent, Datum value, bool isnull)
 	if (isnull)
 		return (Partition){"null", "IN (NULL)"};
 
-	const char *text = as_text(parent->type, value);
+	const char *text = repl_value_text(parent->type, value);
 
 	return (Partition){as_label(text), psprintf("IN (%s)", quote_literal_cstr(text))};
 }
@@ -198,8 +189,8 @@ time_partition(Timestamp time, PartitionStep step)
 	}
 	return (Partition){time_label(start, step),
 					   psprintf("FROM ('%s') TO ('%s')",
-								as_text(TIMESTAMPTZOID, TimestampTzGetDatum(start)),
-								as_text(TIMESTAMPTZOID, TimestampTzGetDatum(end)))};
+								repl_value_text(TIMESTAMPTZOID, TimestampTzGetDatum(start)),
+								repl_value_text(TIMESTAMPTZOID, TimestampTzGetDatum(end)))};
 }
 
 /* "otherwise" stands for a bound that the column's type cannot hold. */
@@ -219,7 +210,7 @@ number_partition(const Parent *parent, Datum value, int64 width)
 								  "FROM (VALUES ('%s'::numeric, " INT64_FORMAT
 								  ")) AS given (v, w), generate_series(0, 1) n "
 								  "ORDER BY n",
-								  as_text(parent->type, value), width);
+								  repl_value_text(parent->type, value), width);
 	/* NaN sorts after every number, and belongs in the default partition. */
 	const char *highest = parent->type == NUMERICOID ? "'NaN'" : "MAXVALUE";
 
