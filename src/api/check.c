@@ -72,9 +72,7 @@ rehearse_table(void *arg)
 
 	if (now == NULL)
 		repl_route_report_missing(flow, table->source);
-	foreach_item (Contest, contest, rehearsal->contests)
-		if (contest->table == table->id && !table->is_placed)
-			repl_route_report_contest(table, contest);
+	repl_route_refuse_contested(flow, table, rehearsal->contests);
 
 	PushActiveSnapshot(GetLatestSnapshot());
 	rehearsal->route = repl_route_establish(flow, rehearsal->visit->source, table, now);

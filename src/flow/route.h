@@ -75,14 +75,14 @@ repl_table_retains_rows(const FlowTable *table)
 extern void repl_events_shape(Route *route, Shape *shape);
 extern void repl_events_plan_feed(Route *route);
 
-/* route.c */
+/* connect.c */
 
 extern bool repl_flow_streams(const Flow *flow, List *tables);
 extern bool repl_flow_polls(const Flow *flow, List *tables);
 /* Invents a capture name if the flow has none.  "on_wait" is optional. */
 extern Source *repl_flow_connect(const Flow *flow, bool streams, void (*on_wait)(const char *));
 
-/* Routes live in a child of the current memory context. */
+/* route.c: routes live in a child of the current memory context */
 
 /* From the stored description, changing nothing. */
 extern Route *repl_route_open(const Flow *flow, Source *source, FlowTable *table);
@@ -94,7 +94,9 @@ extern Route *repl_route_establish(const Flow *flow, Source *source, FlowTable *
 								   const SourceTable *now);
 /* Raises the error for a table that the source does not have. */
 extern _Noreturn void repl_route_report_missing(const Flow *flow, TableName name);
-extern _Noreturn void repl_route_report_contest(const FlowTable *table, const Contest *contest);
+extern _Noreturn void repl_route_report_contest(const Flow *flow, const FlowTable *table,
+												const Contest *contest);
+extern void repl_route_refuse_contested(const Flow *flow, const FlowTable *table, List *contests);
 extern _Noreturn void repl_route_report_existing_rows(const char *target);
 extern bool repl_route_target_exists(const FlowTable *table);
 /* The columns (char *) that names in a setting stand for. */

@@ -8,7 +8,6 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/ipc.h"
-#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
@@ -42,16 +41,6 @@ typedef struct Worker
 } Worker;
 
 static Worker worker;
-static int raised_table;
-
-void
-repl_fault_raise(const Fault *fault)
-{
-	raised_table = fault->table;
-	repl_retry_postpone(fault->earliest_retry);
-	ereport(ERROR, errcode(fault->sqlerrcode), errmsg_internal("%s", fault->text),
-			fault->remedy[0] != '\0' ? errhint("%s", fault->remedy) : 0);
-}
 
 TimestampTz
 repl_rest_until(const Flow *flow, TimestampTz next_run)
@@ -243,38 +232,10 @@ recover(void *arg)
 		*recovered = repl_recover(run, &worker.fault);
 }
 
-static const char *
-remedy_for(const Flow *flow, const Fault *fault, bool passing)
-{
-	const char *name = quote_literal_cstr(flow->name);
-
-	if (flow->wanted == WANT_DROPPED)
-		return psprintf("The clean-up is retried. To forget the flow without it, SELECT "
-						"replication.drop_flow(%s, force => true).",
-						name);
-	if (fault->sqlerrcode == ERRCODE_REPL_HELD)
-		return psprintf(
-			"If this source is the right one, SELECT replication.resume_flow(%s, adopt => "
-			"true), and the tables are reconciled with it.",
-			name);
-	if (fault->remedy[0] != '\0')
-		return passing || strstr(fault->remedy, "_flow") != NULL
-				   ? fault->remedy
-				   : psprintf("%s Then SELECT replication.resume_flow(%s).", fault->remedy, name);
-	if (passing)
-		return "The flow tries again by itself.";
-	if (repl_error_is_about_data(fault->sqlerrcode))
-		return psprintf("Mend the row, the target or the projection, or set on_error => "
-						"'quarantine'; then SELECT replication.resume_flow(%s).",
-						name);
-	return psprintf("Remove the cause, then SELECT replication.resume_flow(%s).", name);
-}
-
 static void
 record_fault(void *arg)
 {
 	Run *run = &worker.run;
-	const Fault *fault = &worker.fault;
 	uint32 revision = run->revision;
 	int failures = Min(repl_my_slot->failures, 16);
 
@@ -283,35 +244,13 @@ record_fault(void *arg)
 	if (!read_flow(run) || run->revision != revision)
 		return;
 
-	bool passing = run->flow->wanted != WANT_RUNNING || fault->sqlerrcode == ERRCODE_REPL_GAP ||
-				   repl_error_is_passing(fault->sqlerrcode);
+	bool passing = repl_fault_record(run->flow, &worker.fault);
 
-	repl_transaction_begin();
-
-	const char *remedy = remedy_for(run->flow, fault, passing);
-
-	ereport(LOG, errcode(fault->sqlerrcode),
-			errmsg("flow \"%s\" %s: %s", run->flow->name, passing ? "will retry" : "failed",
-				   fault->text),
-			errhint("%s", remedy));
-	repl_flow_store_fault(run->flow, passing ? "retrying" : "failed", fault->text, remedy,
-						  fault->table);
-	repl_flow_announce(run->flow);
-	repl_transaction_commit();
 	repl_my_slot->failures++;
 
 	TimestampTz retry = repl_time_after(Min(FIRST_BACKOFF_MS << failures, LONGEST_BACKOFF_MS));
 
-	worker.due = passing ? Max(retry, fault->earliest_retry) : repl_rest_until(run->flow, 0);
-}
-
-static void
-capture_fault(Fault fault)
-{
-	worker.fault = fault;
-	if (raised_table != 0)
-		worker.fault.table = raised_table;
-	raised_table = 0;
+	worker.due = passing ? Max(retry, worker.fault.earliest_retry) : repl_rest_until(run->flow, 0);
 }
 
 /* Any other error is dealt with only by mending its cause, which cannot go on for ever. */
@@ -330,7 +269,7 @@ handle_fault(Fault fault)
 	bool recovered = false;
 	uint32 revision = worker.run.revision;
 
-	capture_fault(fault);
+	worker.fault = repl_fault_caught(fault);
 	repl_report_blocker(NULL);
 	repl_end_alignment();
 	repl_my_slot->caught_up = false;
@@ -350,7 +289,7 @@ handle_fault(Fault fault)
 	if (worker.run.was_reviewed && repl_time_has_passed(worker.run.began, LONGEST_BACKOFF_MS))
 		worker.recoveries = repl_my_slot->failures = 0;
 	if (may_recover(worker.fault.sqlerrcode) && !repl_process_try(recover, &recovered, &fault))
-		capture_fault(fault);
+		worker.fault = repl_fault_caught(fault);
 	worker.run.revision = revision;
 	if (!recovered && !repl_process_try(record_fault, NULL, &fault))
 		ereport(FATAL, errmsg("could not record the error of a flow: %s", fault.text),

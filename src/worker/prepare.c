@@ -166,14 +166,6 @@ open_route(Run *run, FlowTable *table)
 		route->queued_bytes = repl_queue_size(table->id);
 }
 
-static void
-refuse_contested_target(const Run *run, const FlowTable *table, List *contests)
-{
-	foreach_item (Contest, contest, contests)
-		if (contest->table == table->id && !table->is_placed)
-			repl_route_report_contest(table, contest);
-}
-
 /* One transaction each, since there may be more tables than the server has locks. */
 static void
 establish_tables(Run *run, List *tables)
@@ -201,7 +193,7 @@ establish_tables(Run *run, List *tables)
 		repl_transaction_begin();
 		if (now == NULL && table->description != NULL)
 			now = repl_description_parse(table->description);
-		refuse_contested_target(run, table, contests);
+		repl_route_refuse_contested(run->flow, table, contests);
 		if (now != NULL)
 			repl_follow_table(run, table, NULL, now);
 		else if (table->is_listed)

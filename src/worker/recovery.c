@@ -63,7 +63,7 @@ mend_route(Run *run, Route *route, int code)
 {
 	FlowTable *table = route->table;
 
-	return repl_follow_route(run, route, true) ||
+	return repl_survey_route(run, route, true) ||
 		   (repl_error_is_about_data(code) && bypass_bad_change(run, table)) ||
 		   (is_unreadable_value(code) && bypass_voided_change(run, table));
 }
@@ -99,7 +99,7 @@ repl_recover(Run *run, const Fault *fault)
 	Route *route = blamed_route(run, fault);
 
 	if (rescans)
-		repl_follow_source(run, true);
+		repl_survey_source(run, true);
 	else if (!recovered && route != NULL)
 		recovered = mend_route(run, route, code);
 	repl_transaction_commit();

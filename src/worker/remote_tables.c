@@ -58,7 +58,7 @@ reject_unless_altered(const SinkTable *table, const Row *row, ErrorData *error)
 
 	if (error->sqlerrcode == ERRCODE_INVALID_TEXT_REPRESENTATION)
 		foreach_item (Route, route, run->routes)
-			if (route->table->id == table->id && repl_follow_route(run, route, false))
+			if (route->table->id == table->id && repl_survey_route(run, route, false))
 				ereport(ERROR, errcode(error->sqlerrcode), errmsg_internal("%s", error->message));
 	quarantine.reject(table, row, error);
 }

@@ -1,10 +1,9 @@
 /*
  * run.c
- *	  The loop of a running flow: windows, and the chores between them.
+ *	  The loop of a running flow: windows, and the upkeep between them.
  *
- * A review is what everything else waits for: we put a barrier into the stream and, when it comes
- * out, follow the source's DDL and start a sync job for the tables that need one.  A caller's
- * ticket is done when a review that began after it has ended and every table has settled.
+ * A caller's ticket is done when a review that began after it has ended, and every table has
+ * settled.
  */
 #include "postgres.h"
 
@@ -63,17 +62,6 @@ save(Run *run)
 }
 
 static void
-report_caught_up(bool caught_up, TimestampTz as_of)
-{
-	repl_shared_lock();
-	repl_my_slot->caught_up = caught_up;
-	if (caught_up)
-		repl_my_slot->last_caught_up = GetCurrentTimestamp();
-	repl_my_slot->fresh_as_of = Max(repl_my_slot->fresh_as_of, as_of);
-	repl_shared_unlock();
-}
-
-static void
 cap_queues(Run *run)
 {
 	foreach_item (Route, route, run->routes)
@@ -95,7 +83,7 @@ probe(Run *run)
 	SourceProbe seen = run->source->methods->probe(run->source, run->position.data);
 
 	if (run->probe_mark.len > 0)
-		report_caught_up(false, 0);
+		repl_report_caught_up(false, 0);
 	else
 	{
 		repl_text_set(&run->probe_mark, seen.mark);
@@ -105,7 +93,7 @@ probe(Run *run)
 	if (run->review_barrier.len == 0 && strcmp(seen.activity, run->activity.data) != 0)
 	{
 		repl_text_set(&run->activity, seen.activity);
-		run->needs_review |= !run->needs_review && repl_follow_source(run, false);
+		run->needs_review |= !run->needs_review && repl_survey_source(run, false);
 	}
 	repl_run_check_targets(run);
 	cap_queues(run);
@@ -113,130 +101,7 @@ probe(Run *run)
 }
 
 static void
-refresh_loaded_tables(Run *run)
-{
-	foreach_item (FlowTable, table, run->tables)
-		if (table->progress.phase == PHASE_COMPLETED)
-			repl_phase_resync(run, table, RESYNC_REPAIR, NULL);
-}
-
-static void
-grant_requests(Run *run, bool refresh, int repair)
-{
-	if (refresh)
-		refresh_loaded_tables(run);
-	foreach_item (FlowTable, table, run->tables)
-		if (!table->is_paused && table->load_type != LOAD_DELTA_ONLY &&
-			(repair == REPAIR_ALL || repair == table->id ||
-			 (repair == REPAIR_REJECTS && repl_rejects_count(table->id) > 0)))
-			repl_phase_resync(run, table, RESYNC_REPAIR, NULL);
-}
-
-/* A job that is under way reads too old a snapshot for a request, which waits until it ends. */
-static void
-begin_review(Run *run)
-{
-	FlowSlot *slot = repl_my_slot;
-
-	repl_shared_lock();
-
-	uint64 ticket = slot->ticket_asked;
-	bool refresh = slot->refresh;
-	int repair = slot->repair;
-
-	repl_shared_unlock();
-
-	bool has_request = refresh || repair != REPAIR_NOTHING;
-
-	if (has_request && repl_job_is_running())
-		ticket = run->reviewed_ticket;
-	else if (has_request)
-	{
-		grant_requests(run, refresh, repair);
-		run->granted_ticket = ticket;
-	}
-	if (!run->needs_review && ticket <= run->reviewed_ticket)
-		return;
-	run->needs_review = false;
-	run->review_ticket = ticket;
-	run->review_began = GetCurrentTimestamp();
-	repl_text_set(&run->review_barrier,
-				  run->streams ? run->source->methods->barrier(run->source) : "none");
-}
-
-/* Once they are committed, and unless more have come since. */
-static void
-clear_granted_requests(Run *run)
-{
-	repl_shared_lock();
-	if (repl_my_slot->ticket_asked == run->granted_ticket)
-	{
-		repl_my_slot->refresh = false;
-		repl_my_slot->repair = REPAIR_NOTHING;
-	}
-	repl_shared_unlock();
-	run->granted_ticket = 0;
-}
-
-static void
-refuse_gap(const Run *run, const FlowTable *table)
-{
-	ErrorContextCallback frame;
-
-	repl_route_blame(&frame, table);
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("changes to %s were lost, and a delta_only table cannot make up for a gap",
-				   table->label),
-			errhint("To go on without them, stop_flow and start_flow. To load the table instead, "
-					"change its load_type."));
-}
-
-/* Returns whether there is a job to start. */
-static bool
-mark_tables_for_job(Run *run)
-{
-	bool any = run->flow->releases_due > 0 && run->streams;
-
-	foreach_item (FlowTable, table, run->tables)
-	{
-		if (table->progress.phase != PHASE_PENDING || table->is_paused)
-			continue;
-		if (table->load_type == LOAD_DELTA_ONLY && table->progress.loaded &&
-			!table->progress.intact)
-			refuse_gap(run, table);
-		repl_phase_set(table, PHASE_SYNCING);
-		any = true;
-	}
-	return any;
-}
-
-/* Returns whether there is a job to start. */
-static bool
-end_review(Run *run)
-{
-	resetStringInfo(&run->review_barrier);
-	if (run->streams)
-		run->source->methods->probe(run->source, run->position.data);
-
-	bool differed = repl_follow_source(run, true);
-
-	if (differed && run->streams)
-		repl_follow_feeds(run);
-	repl_run_check_targets(run);
-
-	/* What was followed just now may have changes of the old layout still in the stream. */
-	if (run->is_stale || (run->needs_review && run->streams))
-		return false;
-	run->needs_review = false;
-	run->reviewed_ticket = run->review_ticket;
-	run->was_reviewed = true;
-	run->has_news = true;
-	report_caught_up(run->streams, run->streams ? run->review_began : 0);
-	return !repl_job_is_running() && mark_tables_for_job(run);
-}
-
-static void
-do_chores(Run *run)
+tend(Run *run)
 {
 	bool within_limit = true;
 	bool start_job = false;
@@ -250,21 +115,21 @@ do_chores(Run *run)
 	if (run->probe_mark.len > 0 && has_reached(run, &run->probe_mark))
 	{
 		resetStringInfo(&run->probe_mark);
-		report_caught_up(run->probe_marked == run->probed, run->probe_marked);
+		repl_report_caught_up(run->probe_marked == run->probed, run->probe_marked);
 	}
 	if (run->review_barrier.len == 0 &&
 		(run->needs_review || repl_my_slot->ticket_asked > run->reviewed_ticket))
-		begin_review(run);
+		repl_review_begin(run);
 	if (run->streams)
 		repl_phase_join(run);
 	if (run->review_barrier.len > 0 && has_reached(run, &run->review_barrier))
-		start_job = end_review(run);
+		start_job = repl_review_end(run);
 	if (start_job && run->streams)
 		repl_flow_store_position(run->flow->id, run->position.data, 0);
 	repl_transaction_commit();
 
 	if (run->granted_ticket != 0)
-		clear_granted_requests(run);
+		repl_review_clear_requests(run);
 	if (!within_limit)
 		repl_capture_remove(run);
 	else if (start_job)
@@ -347,7 +212,7 @@ rest(Run *run)
 		next = repl_schedule_next(run->flow->schedule, run->began);
 	repl_flow_store_rest(run->flow, true, next);
 	repl_transaction_commit();
-	report_caught_up(false, run->streams ? 0 : run->began);
+	repl_report_caught_up(false, run->streams ? 0 : run->began);
 	run->flow->has_fault = false;
 	save(run);
 	finish_tickets(run, run->reviewed_ticket);
@@ -371,7 +236,7 @@ begin(Run *run)
 
 	repl_transaction_begin();
 	if (flow->schedule != NULL && flow->next_run <= run->began)
-		refresh_loaded_tables(run);
+		repl_review_loaded_tables(run);
 	if (run->polls)
 		repl_flow_store_capture(flow);
 	if (flow->is_resting)
@@ -423,12 +288,40 @@ needs_saving(const Run *run)
 								 run->has_written ? SAVE_INTERVAL_MS : IDLE_SAVE_INTERVAL_MS));
 }
 
+static void
+catch_up(Run *run, bool is_urgent)
+{
+	run->requests = repl_my_slot->requests;
+	tend(run);
+	if (!run->is_stale)
+		repl_ship(run, is_urgent);
+	/* A poll compares with remote tables, which must have what the last one found. */
+	if (run->polls && !run->is_stale &&
+		!(run->holds_cargo && run->flow->target_kind == TARGET_REMOTE_TABLES))
+		repl_poll(run);
+}
+
+/* Waits for work, and applies what comes.  Returns whether the source wants an acknowledgement. */
+static bool
+take_window(Run *run)
+{
+	if (!run->streams)
+	{
+		repl_process_nap(run->needs_review ? 0 : Min(until_poll(run), LONGEST_WAIT_MS));
+		return false;
+	}
+	if (!run->needs_review && !repl_job_has_news() && run->requests == repl_my_slot->requests)
+		run->source->methods->wait(run->source, LONGEST_WAIT_MS);
+	run->has_news = repl_window(run, NULL, NULL);
+	return run->has_news && run->review_barrier.len == 0;
+}
+
 TimestampTz
 repl_run(Run *run)
 {
 	FlowSlot *slot = repl_my_slot;
 	bool was_busy = false;
-	bool is_urgent = false; /* the source wants an acknowledgement */
+	bool is_urgent = false;
 	TimestampTz due = repl_doze_on(run);
 
 	if (due != 0)
@@ -437,14 +330,7 @@ repl_run(Run *run)
 	while (!run->is_stale && slot->revision == run->revision)
 	{
 		repl_process_nap(0);
-		run->requests = slot->requests;
-		do_chores(run);
-		if (!run->is_stale)
-			repl_ship(run, is_urgent);
-		/* A poll compares with remote tables, which must have what the last one found. */
-		if (run->polls && !run->is_stale &&
-			!(run->holds_cargo && run->flow->target_kind == TARGET_REMOTE_TABLES))
-			repl_poll(run);
+		catch_up(run, is_urgent);
 		if (run->is_stale)
 			break;
 
@@ -458,12 +344,14 @@ repl_run(Run *run)
 		if (answers && (run->flow->schedule != NULL || !(run->streams || run->polls)))
 			return rest(run);
 
-		repl_ship(run, settled && run->reviewed_ticket > slot->ticket_done);
+		bool finishes = settled && run->reviewed_ticket > slot->ticket_done;
+
+		repl_ship(run, finishes);
 		was_busy |= run->has_written;
-		if (needs_saving(run) || (settled && run->reviewed_ticket > slot->ticket_done))
+		if (finishes || needs_saving(run))
 			save(run);
 		run->has_news = false;
-		if (settled && run->reviewed_ticket > slot->ticket_done)
+		if (finishes)
 			finish_tickets(run, run->reviewed_ticket);
 		if (answers && run->polls && (slot->yield || until_poll(run) > LONGEST_PAUSE_MS))
 		{
@@ -474,15 +362,7 @@ repl_run(Run *run)
 			return give_way(run, settled && !was_busy);
 
 		repl_process_report(run->flow, settled ? "replicating" : "catching up");
-		if (!run->streams)
-			repl_process_nap(run->needs_review ? 0 : Min(until_poll(run), LONGEST_WAIT_MS));
-		else
-		{
-			if (!run->needs_review && !repl_job_has_news() && run->requests == slot->requests)
-				run->source->methods->wait(run->source, LONGEST_WAIT_MS);
-			run->has_news = repl_window(run, NULL, NULL);
-			is_urgent = run->has_news && run->review_barrier.len == 0;
-		}
+		is_urgent = take_window(run);
 	}
 	return 0;
 }

@@ -73,6 +73,17 @@ typedef struct Run
 /* Runs the flow until it must start over, give way or rest.  Returns when it is due again. */
 extern TimestampTz repl_run(Run *run);
 
+/* review.c */
+
+/* Inside a transaction.  The review is under way while run->review_barrier is set. */
+extern void repl_review_begin(Run *run);
+/* Inside a transaction, once the barrier is reached.  Returns whether there is a job to start. */
+extern bool repl_review_end(Run *run);
+/* Inside a transaction: has the next review read the completed tables again. */
+extern void repl_review_loaded_tables(Run *run);
+/* Once the requests that a review took up are committed, and unless more have come since. */
+extern void repl_review_clear_requests(Run *run);
+
 /* align.c */
 
 /* Brings the tables to one source snapshot, and stands still until verify has its own of them. */
@@ -151,11 +162,20 @@ extern bool repl_phase_all_settled(const Run *run);
 
 /* Fits a table to its new description, and replaces its route, if it has one yet. */
 extern void repl_follow_table(Run *run, FlowTable *table, Route *old, SourceTable *now);
-/* Compares the source's catalog with ours.  Returns whether they differ; with "act", mends ours. */
-extern bool repl_follow_source(Run *run, bool act);
-/* The same for one table, whose stream may not have reached the DDL of the others. */
-extern bool repl_follow_route(Run *run, Route *route, bool act);
+extern void repl_follow_creation(Run *run, TableName name);
+extern void repl_follow_rename(Run *run, Route *route, TableName name);
+extern void repl_follow_recreation(Run *run, Route *route);
+/* "what" has happened to it, as in "dropped". */
+extern void repl_follow_drop(Run *run, Route *route, const char *what);
+/* Hands the stream the feeds of the present routes. */
 extern void repl_follow_feeds(Run *run);
+
+/* survey.c: both inside a transaction */
+
+/* Compares the source's catalog with ours.  Returns whether they differ; with "act", mends ours. */
+extern bool repl_survey_source(Run *run, bool act);
+/* The same for one table, whose stream may not have reached the DDL of the others. */
+extern bool repl_survey_route(Run *run, Route *route, bool act);
 
 /* exclusions.c: all inside a transaction */
 
@@ -228,7 +248,14 @@ extern void repl_job_stop(void);
 
 /* When a flow that does not run is due again; "next_run" may be 0. */
 extern TimestampTz repl_rest_until(const Flow *flow, TimestampTz next_run);
+
+/* fault.c */
+
 /* Raises the error of another process, as if it were ours. */
 extern _Noreturn void repl_fault_raise(const Fault *fault);
+/* For each error that is caught: one that was raised that way gets its table back. */
+extern Fault repl_fault_caught(Fault fault);
+/* Outside a transaction: logs, stores and announces it.  Returns whether the flow will retry. */
+extern bool repl_fault_record(Flow *flow, const Fault *fault);
 
 #endif /* REPL_RUN_H */

@@ -265,3 +265,14 @@ repl_fault_capture(Fault *fault, const ErrorData *error)
 	copy_clipped(fault->text, sizeof(fault->text), repl_error_text(error));
 	copy_clipped(fault->remedy, sizeof(fault->remedy), error->hint != NULL ? error->hint : "");
 }
+
+void
+repl_report_caught_up(bool caught_up, TimestampTz as_of)
+{
+	repl_shared_lock();
+	repl_my_slot->caught_up = caught_up;
+	if (caught_up)
+		repl_my_slot->last_caught_up = GetCurrentTimestamp();
+	repl_my_slot->fresh_as_of = Max(repl_my_slot->fresh_as_of, as_of);
+	repl_shared_unlock();
+}

@@ -152,6 +152,8 @@ extern bool repl_flow_is_signalled(const Flow *flow);
 extern FlowSlot *repl_my_slot;
 /* A SourceConfig's on_wait. */
 extern void repl_report_blocker(const char *blocker);
+/* For the lag.  The target has all that the source had at "as_of", which may be 0. */
+extern void repl_report_caught_up(bool caught_up, TimestampTz as_of);
 
 extern void repl_fault_capture(Fault *fault, const ErrorData *error);
 

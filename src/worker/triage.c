@@ -40,7 +40,7 @@ try_converting(Run *run, Triage *triage, Conversion *conversion)
 
 	/* A new enum label looks like bad data until its DDL is followed. */
 	if (!repl_error_is_about_data(error->sqlerrcode) ||
-		(triage->surveyed != transaction && repl_follow_route(run, conversion->route, false)))
+		(triage->surveyed != transaction && repl_survey_route(run, conversion->route, false)))
 		ReThrowError(error);
 	triage->surveyed = transaction;
 	return error;

@@ -209,7 +209,7 @@ repl_outlet_check(Route *route)
 	Contest *contest = repl_outlet_contest(route->flow, route->table->id, location_of(route));
 
 	if (contest != NULL)
-		repl_route_report_contest(route->table, contest);
+		repl_route_report_contest(route->flow, route->table, contest);
 
 	Occupancy occupancy = sink->methods->look(sink, route->outlet);
 

@@ -1,0 +1,134 @@
+/*
+ * review.c
+ *	  A review, which is what everything else in a running flow waits for.
+ *
+ * We put a barrier into the stream and, when it comes out, follow the source's DDL and mark the
+ * tables that need a sync job.  Callers' requests to refresh or repair are taken up as it begins.
+ */
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "support/support.h"
+#include "worker/run.h"
+
+void
+repl_review_loaded_tables(Run *run)
+{
+	foreach_item (FlowTable, table, run->tables)
+		if (table->progress.phase == PHASE_COMPLETED)
+			repl_phase_resync(run, table, RESYNC_REPAIR, NULL);
+}
+
+static void
+grant_requests(Run *run, bool refresh, int repair)
+{
+	if (refresh)
+		repl_review_loaded_tables(run);
+	foreach_item (FlowTable, table, run->tables)
+		if (!table->is_paused && table->load_type != LOAD_DELTA_ONLY &&
+			(repair == REPAIR_ALL || repair == table->id ||
+			 (repair == REPAIR_REJECTS && repl_rejects_count(table->id) > 0)))
+			repl_phase_resync(run, table, RESYNC_REPAIR, NULL);
+}
+
+/* A job that is under way reads too old a snapshot for a request, which waits until it ends. */
+void
+repl_review_begin(Run *run)
+{
+	FlowSlot *slot = repl_my_slot;
+
+	repl_shared_lock();
+
+	uint64 ticket = slot->ticket_asked;
+	bool refresh = slot->refresh;
+	int repair = slot->repair;
+
+	repl_shared_unlock();
+
+	bool has_request = refresh || repair != REPAIR_NOTHING;
+
+	if (has_request && repl_job_is_running())
+		ticket = run->reviewed_ticket;
+	else if (has_request)
+	{
+		grant_requests(run, refresh, repair);
+		run->granted_ticket = ticket;
+	}
+	if (!run->needs_review && ticket <= run->reviewed_ticket)
+		return;
+	run->needs_review = false;
+	run->review_ticket = ticket;
+	run->review_began = GetCurrentTimestamp();
+	repl_text_set(&run->review_barrier,
+				  run->streams ? run->source->methods->barrier(run->source) : "none");
+}
+
+void
+repl_review_clear_requests(Run *run)
+{
+	repl_shared_lock();
+	if (repl_my_slot->ticket_asked == run->granted_ticket)
+	{
+		repl_my_slot->refresh = false;
+		repl_my_slot->repair = REPAIR_NOTHING;
+	}
+	repl_shared_unlock();
+	run->granted_ticket = 0;
+}
+
+static void
+refuse_gap(const Run *run, const FlowTable *table)
+{
+	ErrorContextCallback frame;
+
+	repl_route_blame(&frame, table);
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("changes to %s were lost, and a delta_only table cannot make up for a gap",
+				   table->label),
+			errhint("To go on without them, stop_flow and start_flow. To load the table instead, "
+					"change its load_type."));
+}
+
+/* Returns whether there is a job to start. */
+static bool
+mark_tables_for_job(Run *run)
+{
+	bool any = run->flow->releases_due > 0 && run->streams;
+
+	foreach_item (FlowTable, table, run->tables)
+	{
+		if (table->progress.phase != PHASE_PENDING || table->is_paused)
+			continue;
+		if (table->load_type == LOAD_DELTA_ONLY && table->progress.loaded &&
+			!table->progress.intact)
+			refuse_gap(run, table);
+		repl_phase_set(table, PHASE_SYNCING);
+		any = true;
+	}
+	return any;
+}
+
+bool
+repl_review_end(Run *run)
+{
+	resetStringInfo(&run->review_barrier);
+	if (run->streams)
+		run->source->methods->probe(run->source, run->position.data);
+
+	bool differed = repl_survey_source(run, true);
+
+	if (differed && run->streams)
+		repl_follow_feeds(run);
+	repl_run_check_targets(run);
+
+	/* What was followed just now may have changes of the old layout still in the stream. */
+	if (run->is_stale || (run->needs_review && run->streams))
+		return false;
+	run->needs_review = false;
+	run->reviewed_ticket = run->review_ticket;
+	run->was_reviewed = true;
+	run->has_news = true;
+	repl_report_caught_up(run->streams, run->streams ? run->review_began : 0);
+	return !repl_job_is_running() && mark_tables_for_job(run);
+}
