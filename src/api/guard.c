@@ -85,7 +85,7 @@ require_no_capture(void)
 
 	for (;;)
 	{
-		bool is_late = TimestampDifferenceExceeds(since, GetCurrentTimestamp(), CLEAN_UP_MS);
+		bool is_late = repl_time_has_passed(since, CLEAN_UP_MS);
 		const Flow *flow = flow_with_capture();
 
 		if (flow == NULL && (is_late || !has_worker()))
@@ -118,7 +118,7 @@ keeps_capture(Oid database)
 	while (has_flow_that_is(database, HOLDING_UNSETTLED) &&
 		   !has_flow_that_is(database, HOLDING_CAPTURE))
 	{
-		if (TimestampDifferenceExceeds(since, GetCurrentTimestamp(), CLEAN_UP_MS))
+		if (repl_time_has_passed(since, CLEAN_UP_MS))
 			return true;
 		repl_process_nap(POLL_MS);
 	}

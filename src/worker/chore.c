@@ -115,13 +115,6 @@ repl_chore_register(const char *name, ChoreFunction function)
 	kinds[nkinds++] = (ChoreKind){name, function, false};
 }
 
-void
-repl_chore_wake_at_commit(ChoreFunction function)
-{
-	for (int i = 0; i < nkinds; i++)
-		kinds[i].wakes_at_commit |= kinds[i].function == function;
-}
-
 /* As a trigger on a chore's table, this also notices the rows that a restore brings. */
 Datum
 repl_wake_chore(PG_FUNCTION_ARGS)

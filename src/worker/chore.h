@@ -19,8 +19,6 @@ typedef TimestampTz (*ChoreFunction)(void);
 
 /* From _PG_init().  "name" is what the trigger function replication.wake_chore() takes. */
 extern void repl_chore_register(const char *name, ChoreFunction function);
-/* Has the chore run in this database once the current transaction has ended. */
-extern void repl_chore_wake_at_commit(ChoreFunction function);
 
 /* For the launcher and its scouts. */
 

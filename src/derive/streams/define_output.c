@@ -17,18 +17,6 @@
 
 #define USUAL_WINDOW_LATENESS USECS_PER_MINUTE
 
-static char *
-search_path_text(void)
-{
-	List *schemas = fetch_search_path(true);
-	List *names = NIL;
-
-	for (int i = 0; i < list_length(schemas); i++)
-		if (!isAnyTempNamespace(list_nth_oid(schemas, i)))
-			names = lappend(names, get_namespace_name(list_nth_oid(schemas, i)));
-	return repl_text_join(names, ", ", true);
-}
-
 static void
 create_definition(StreamItem *output, NewName results, const char *query)
 {
@@ -36,7 +24,7 @@ create_definition(StreamItem *output, NewName results, const char *query)
 
 	repl_sql_run("CREATE VIEW %s AS %s", view.text, query);
 	output->definition = repl_name_created(view);
-	output->search_path = search_path_text();
+	output->search_path = repl_search_path_text(true);
 }
 
 static char *

@@ -253,12 +253,6 @@ try_lock(Oid stream)
 	return LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-static TimestampTz
-after(int milliseconds)
-{
-	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
-}
-
 /* Returns the item's stream, locked; or NULL if one of the two is gone, or a user is at it. */
 static StreamItem *
 begin_step(Step *step)
@@ -321,7 +315,7 @@ report_fault(Step *step, Fault *fault)
 	repl_transaction_begin();
 	repl_item_store_error(
 		step->item, psprintf("%s%s%s", fault->text, fault->remedy[0] ? ". " : "", fault->remedy),
-		after(RETRY_MS));
+		repl_time_after(RETRY_MS));
 	repl_transaction_commit();
 }
 
@@ -372,8 +366,8 @@ keep_up(void)
 
 	repl_transaction_commit();
 	if (step.is_put_off)
-		return after(PUT_OFF_MS);
-	return step.is_watched ? Min(due, after(RETRY_MS)) : due;
+		return repl_time_after(PUT_OFF_MS);
+	return step.is_watched ? Min(due, repl_time_after(RETRY_MS)) : due;
 }
 
 void

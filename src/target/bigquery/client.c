@@ -183,7 +183,7 @@ keep_token(BqClient *client, Json grant)
 	if (client->token != NULL)
 		pfree(client->token);
 	client->token = MemoryContextStrdup(GetMemoryChunkContext(client), token);
-	client->token_renewal = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), seconds * 500);
+	client->token_renewal = repl_time_after(seconds * 500);
 }
 
 static void

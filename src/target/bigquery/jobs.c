@@ -224,8 +224,7 @@ await_end(const Job *job, const char *id)
 	for (long pause = FIRST_POLL_MS; !is_done(resource = read_job(job, id, 404));
 		 pause = Min(pause * 3 / 2, LONGEST_POLL_MS))
 	{
-		if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(),
-									   job->client->options.job_timeout_ms))
+		if (repl_time_has_passed(start, job->client->options.job_timeout_ms))
 			report_unfinished(job, id);
 		MemoryContextReset(polls);
 		repl_transport_pause(pause);

@@ -53,8 +53,8 @@ repl_skip_any(const Reading *reading, int at, const char *ascii)
 }
 
 /* Also stops at a space, where a word of a list ends. */
-int
-repl_skip_text(const Reading *reading, int at, const char *text)
+static int
+skip_text(const Reading *reading, int at, const char *text)
 {
 	for (const unsigned char *next = (const unsigned char *) text; *next > ' '; at++)
 	{
@@ -70,7 +70,7 @@ repl_skip_word(const Reading *reading, int at, const char *list)
 {
 	for (const char *word = list + 1; *word != '\0'; word = strchr(word, ' ') + 1)
 	{
-		int end = repl_skip_text(reading, at, word);
+		int end = skip_text(reading, at, word);
 
 		if (end >= 0 && !(letter_at(reading, end - 1) && letter_at(reading, end)))
 			return end;

@@ -83,8 +83,6 @@ number_goes_on(const Reading *reading, int at, const char *marks, int step)
 extern int repl_skip_digits(const Reading *reading, int at);
 extern int repl_skip_letters(const Reading *reading, int at);
 extern int repl_skip_any(const Reading *reading, int at, const char *ascii);
-/* Skips folded UTF-8 text, or returns -1 if that is not what stands there. */
-extern int repl_skip_text(const Reading *reading, int at, const char *text);
 /* Skips the first of a list's words that stands there whole, or returns -1. */
 extern int repl_skip_word(const Reading *reading, int at, const char *list);
 
