@@ -16,6 +16,7 @@ CREATE TABLE replication.flows (
 );
 CREATE UNIQUE INDEX flows_name ON replication.flows (name) WHERE wanted <> 'dropped';
 COMMENT ON TABLE replication.flows IS 'Internal: each flow as defined, and what it was told to do.';
+COMMENT ON SEQUENCE replication.flows_id_seq IS 'Internal: numbers the rows of flows.';
 
 CREATE TABLE replication.flow_schemas (
     flow_id       int,
@@ -36,6 +37,7 @@ CREATE TABLE replication.flow_tables (
     UNIQUE (flow_id, source_schema, source_name)
 );
 COMMENT ON TABLE replication.flow_tables IS 'Internal: the source tables of each flow.';
+COMMENT ON SEQUENCE replication.flow_tables_id_seq IS 'Internal: numbers the rows of flow_tables.';
 
 --
 -- State.  Workers write these tables, so a user's open transaction never holds them up.
@@ -125,6 +127,7 @@ CREATE TABLE replication.load_tasks (
 CREATE INDEX ON replication.load_tasks (table_id, done, stage);
 CREATE INDEX ON replication.load_tasks (flow_id, id) WHERE NOT done;
 COMMENT ON TABLE replication.load_tasks IS 'Internal: the steps that bring a table in step.';
+COMMENT ON SEQUENCE replication.load_tasks_id_seq IS 'Internal: numbers the rows of load_tasks.';
 
 CREATE TABLE replication.queued_changes (
     table_id int,
@@ -134,6 +137,7 @@ CREATE TABLE replication.queued_changes (
 );
 ALTER TABLE replication.queued_changes ALTER changes SET STORAGE EXTERNAL;
 COMMENT ON TABLE replication.queued_changes IS 'Internal: changes for loading and paused tables.';
+COMMENT ON SEQUENCE replication.queued_changes_id_seq IS 'Internal: numbers the rows of queued_changes.';
 
 CREATE TABLE replication.held_objects (
     flow_id     int,
@@ -144,6 +148,7 @@ CREATE TABLE replication.held_objects (
     PRIMARY KEY (flow_id, kind, name)
 );
 COMMENT ON TABLE replication.held_objects IS 'Internal: what may exist on a source because of us.';
+COMMENT ON SEQUENCE replication.held_objects_position_seq IS 'Internal: numbers the rows of held_objects.';
 
 CREATE TABLE replication.rejected_rows (
     id       bigserial PRIMARY KEY,
@@ -156,6 +161,7 @@ CREATE TABLE replication.rejected_rows (
 );
 CREATE INDEX ON replication.rejected_rows (table_id, pg_catalog.hashtext(key));
 COMMENT ON TABLE replication.rejected_rows IS 'Internal: rows in quarantine.';
+COMMENT ON SEQUENCE replication.rejected_rows_id_seq IS 'Internal: numbers the rows of rejected_rows.';
 
 CREATE TABLE replication.event_log (
     id           bigserial PRIMARY KEY,
@@ -167,6 +173,7 @@ CREATE TABLE replication.event_log (
     message      text NOT NULL
 );
 COMMENT ON TABLE replication.event_log IS 'Internal: what happened.';
+COMMENT ON SEQUENCE replication.event_log_id_seq IS 'Internal: numbers the rows of event_log.';
 
 CREATE TABLE replication.throughput_log (
     flow_id     int,

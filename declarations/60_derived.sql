@@ -14,6 +14,7 @@ CREATE TABLE replication.derivations (
     indexes    text[] NOT NULL
 );
 COMMENT ON TABLE replication.derivations IS 'Internal: each derived table as defined.';
+COMMENT ON SEQUENCE replication.derivations_id_seq IS 'Internal: numbers the rows of derivations.';
 
 CREATE TABLE replication.derivation_states (
     id           int PRIMARY KEY,

@@ -45,6 +45,7 @@ CREATE TABLE replication.stream_items (
 ) WITH (fillfactor = 20);
 CREATE INDEX ON replication.stream_items (stream_id);
 COMMENT ON TABLE replication.stream_items IS 'Internal: each stream, window and pattern.';
+COMMENT ON SEQUENCE replication.stream_items_id_seq IS 'Internal: numbers the rows of stream_items.';
 
 -- Writers only add rows here, so they never wait for each other.
 CREATE TABLE replication.stream_arrivals (

@@ -232,15 +232,38 @@ poll_findings(const Flow *flow, List *routes)
 }
 
 static List *
+start_findings(Source *source, Capture capture)
+{
+	List *objects = source->methods->objects(source, NIL);
+	List *findings = NIL;
+
+	foreach_item (SourceObject, object, objects)
+		findings = lappend(
+			findings, make_finding(SEVERITY_INFO, NULL,
+								   psprintf("starting creates a %s on the source", object->kind),
+								   "stop_flow and drop_flow remove it."));
+	if (capture == CAPTURE_TRIGGER)
+		findings =
+			lappend(findings, make_finding(SEVERITY_INFO, NULL,
+										   "starting creates triggers on the source's tables",
+										   "stop_flow and drop_flow remove them."));
+	return findings;
+}
+
+static List *
 source_findings(Visit *visit, List *routes)
 {
 	Source *source = visit->source;
-	bool streams = source->config.capture != CAPTURE_NONE;
+	Capture capture = source->config.capture;
+	bool streams = capture != CAPTURE_NONE;
 	List *feeds = repl_routes_feeds(routes, streams);
 	List *findings = NIL;
 
-	if (source->config.capture == CAPTURE_AUTO)
-		streams = !repl_capture_polls(source->methods->choose_capture(source, feeds));
+	if (capture == CAPTURE_AUTO)
+	{
+		capture = source->methods->choose_capture(source, feeds);
+		streams = !repl_capture_polls(capture);
+	}
 	foreach_item (Route, route, routes)
 		if (route->table->shape.filter != NULL && !route->transform->filter_applies)
 			findings = lappend(
@@ -254,15 +277,7 @@ source_findings(Visit *visit, List *routes)
 	findings = list_concat(findings, source->methods->check(source, feeds));
 	if (!streams || visit->flow->capture_name != NULL)
 		return findings;
-
-	List *objects = source->methods->objects(source, NIL);
-
-	foreach_item (SourceObject, object, objects)
-		findings = lappend(
-			findings, make_finding(SEVERITY_INFO, NULL,
-								   psprintf("starting creates a %s on the source", object->kind),
-								   "stop_flow and drop_flow remove it."));
-	return findings;
+	return list_concat(findings, start_findings(source, capture));
 }
 
 static List *

@@ -25,19 +25,26 @@ repl_route_report_missing(const Flow *flow, TableName name)
 		ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 		errmsg("table %s does not exist on server \"%s\"",
 			   quote_qualified_identifier(name.schema, name.name), flow->source),
-		errhint("replication.browse(%s) lists its tables; remove_table takes one out of a flow.",
-				quote_literal_cstr(quote_identifier(flow->source))));
+		errhint(
+			"replication.browse(%s) lists its tables; a name with capitals needs double quotes. "
+			"add_schema adds a whole schema, and remove_table takes a table out of a flow.",
+			quote_literal_cstr(quote_identifier(flow->source))));
 }
 
 void
 repl_route_report_contest(const Flow *flow, const FlowTable *table, const Contest *contest)
 {
+	bool is_same_flow = strcmp(contest->other_flow, flow->name) == 0;
+
 	ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
-			errmsg("%s and %s of flow \"%s\" have the same target, %s", table->label,
+			errmsg("%s and %s of flow \"%s\" have the same target, %s",
+				   is_same_flow ? table->label
+								: psprintf("%s of flow \"%s\"", table->label, flow->name),
 				   contest->other_table, contest->other_flow, contest->target),
 			errhint("Give one of them another target_table or target_schema%s.",
-					table->target_kind == TARGET_LOCAL ? ", or give each flow an origin of its own"
-													   : ""));
+					table->target_kind == TARGET_LOCAL && !is_same_flow
+						? ", or give each flow an origin of its own"
+						: ""));
 }
 
 void
@@ -249,17 +256,26 @@ refuse_own_source(const Route *route)
 {
 	Source *source = route->source;
 
-	if (source->methods->is_local_table != NULL &&
-		source->methods->is_local_table(source, route->feed->table, route->target.relation))
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+	if (source->methods->is_local_table == NULL ||
+		!source->methods->is_local_table(source, route->feed->table, route->target.relation))
+		return;
+
+	const char *cause = NULL;
+	const char *remedy = "Pass target_table or target_schema.";
+
+	if (source->config.is_local)
+	{
+		cause = "The flow was given no source, so it reads this database.";
+		remedy = "Give the flow a source, or pass target_table or target_schema.";
+	}
+	else if (!source->config.by_wrapper)
+	{
+		cause = psprintf("Server \"%s\" points to this database.", route->flow->source);
+		remedy = "Correct the server's options, or pass target_schema or target_table.";
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 			errmsg("table %s would be its own target", route->table->label),
-			source->config.by_wrapper || source->config.is_local
-				? 0
-				: errdetail("Server \"%s\" points to this database.", route->flow->source),
-			source->config.by_wrapper || source->config.is_local
-				? errhint("Pass target_table or target_schema.")
-				: errhint("Correct the server's options, or pass target_schema or target_table."));
+			cause != NULL ? errdetail("%s", cause) : 0, errhint("%s", remedy));
 }
 
 /* A table of the user's own keeps to the types that they made. */

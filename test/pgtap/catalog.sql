@@ -5,10 +5,9 @@ SELECT plan(6);
 SELECT is_empty($$
     SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
     WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'replication') AND deptype = 'e'
-      AND classid IN ('pg_proc'::regclass, 'pg_class'::regclass)
       AND NOT EXISTS (SELECT FROM pg_description WHERE classoid = classid AND objoid = objid)
-      AND NOT EXISTS (SELECT FROM pg_depend owned WHERE owned.objid = pg_depend.objid AND owned.deptype = 'a')
-    $$, 'every function, table and view has a comment');
+      AND NOT EXISTS (SELECT FROM pg_type WHERE classid = 'pg_type'::regclass AND oid = objid AND (typrelid <> 0 OR typelem <> 0))
+    $$, 'every object has a comment, but for the row and array types that come with others');
 
 SELECT is_empty($$
     SELECT relname FROM pg_class WHERE relnamespace = 'replication'::regnamespace AND relkind IN ('r', 'v')

@@ -167,10 +167,12 @@ static void
 refuse_unfit(const SourceConfig *config, const ForeignDataWrapper *wrapper)
 {
 	if (!OidIsValid(wrapper->fdwhandler))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("server \"%s\" cannot be a source", config->server),
-				errdetail("Its foreign-data wrapper \"%s\" has no handler.", wrapper->fdwname),
-				errhint("Use a server whose foreign tables can be queried."));
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("server \"%s\" cannot be a source", config->server),
+			errdetail("Its foreign-data wrapper \"%s\" has no handler.", wrapper->fdwname),
+			errhint(
+				"Use a server whose foreign tables can be queried. One that only takes data is passed as target."));
 	if (config->capture != CAPTURE_NONE && config->capture != CAPTURE_AUTO)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("server \"%s\" has no stream of changes", config->server),
