@@ -109,7 +109,10 @@ typedef PGAlignedBlock PGIOAlignedBlock;
 
 /* Only for schemas. */
 #define object_aclcheck(class, schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
-#define object_ownercheck(class, database, role) pg_database_ownercheck(database, role)
+/* Only for databases and foreign servers. */
+#define object_ownercheck(class, object, role)                                                     \
+	((class) == DatabaseRelationId ? pg_database_ownercheck                                        \
+								   : pg_foreign_server_ownercheck)(object, role)
 #define rd_locator rd_node
 #define DefineIndex(table, statement, index, parent, constraint, total_parts, ...)                 \
 	DefineIndex(table, statement, index, parent, constraint, __VA_ARGS__)

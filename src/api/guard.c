@@ -1,12 +1,14 @@
 /*
  * guard.c
- *	  Keeps DROP EXTENSION and DROP DATABASE from leaving capture behind on a source.
+ *	  Keeps DROP EXTENSION, DATABASE and SERVER from leaving capture behind on a source unnoticed.
  */
 #include "postgres.h"
 
 #include "catalog/pg_database.h"
+#include "catalog/pg_foreign_server.h"
 #include "commands/dbcommands.h"
 #include "commands/extension.h"
+#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
@@ -50,13 +52,15 @@ has_capture(const Flow *flow)
 		   (flow->wanted == WANT_RUNNING && repl_flow_streams(flow, repl_tables_read(flow, 0)));
 }
 
+/* Of any server, if "server" is NULL. */
 static const Flow *
-flow_with_capture(void)
+flow_with_capture(const char *server)
 {
 	List *flows = repl_flow_read_all();
 
 	foreach_item (Flow, flow, flows)
-		if (!flow->is_held && has_capture(flow))
+		if (!flow->is_held && has_capture(flow) &&
+			(server == NULL || (!flow->has_local_source && strcmp(flow->source, server) == 0)))
 			return flow;
 	return NULL;
 }
@@ -86,7 +90,7 @@ require_no_capture(void)
 	for (;;)
 	{
 		bool is_late = repl_time_has_passed(since, CLEAN_UP_MS);
-		const Flow *flow = flow_with_capture();
+		const Flow *flow = flow_with_capture(NULL);
 
 		if (flow == NULL && (is_late || !has_worker()))
 			return;
@@ -143,6 +147,46 @@ guard_database(const DropdbStmt *drop)
 				"all the same, and leaves on the sources what replication.source_objects lists."));
 }
 
+/* Gives a flow that was dropped or stopped just now the time to clean up through the server. */
+static bool
+strands_capture(const char *server)
+{
+	TimestampTz since = GetCurrentTimestamp();
+	const Flow *flow;
+
+	while ((flow = flow_with_capture(server)) != NULL && is_leaving(flow) &&
+		   !repl_time_has_passed(since, CLEAN_UP_MS))
+		repl_process_nap(POLL_MS);
+	return flow != NULL;
+}
+
+/* Not refused, since a server may be dropped to be created again, and its owner need own no flow.
+ */
+static void
+guard_servers(const DropStmt *drop)
+{
+	foreach_item (String, name, drop->objects)
+	{
+		Oid server = get_foreign_server_oid(name->sval, true);
+
+		if (OidIsValid(server) && object_ownercheck(ForeignServerRelationId, server, GetUserId()) &&
+			strands_capture(name->sval))
+			ereport(
+				WARNING, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("a flow still holds objects on server \"%s\"", name->sval),
+				errdetail("A slot or triggers that are left behind would fill the source's disk."),
+				errhint("Create the server and its user mapping again, or run on the source the "
+						"removal_sql of replication.source_objects."));
+	}
+}
+
+static bool
+drops_servers(const Node *statement)
+{
+	return IsA(statement, DropStmt) &&
+		   ((const DropStmt *) statement)->removeType == OBJECT_FOREIGN_SERVER;
+}
+
 static void
 process_utility(PlannedStmt *statement, const char *text, bool read_only,
 				ProcessUtilityContext context, ParamListInfo parameters,
@@ -151,6 +195,8 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only,
 {
 	if (drops_extension(statement->utilityStmt) && superuser() && repl_catalog_exists())
 		require_no_capture();
+	if (drops_servers(statement->utilityStmt) && repl_catalog_exists())
+		guard_servers((DropStmt *) statement->utilityStmt);
 	if (IsA(statement->utilityStmt, DropdbStmt))
 		guard_database((DropdbStmt *) statement->utilityStmt);
 	(next_hook != NULL ? next_hook : standard_ProcessUtility)(

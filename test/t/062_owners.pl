@@ -124,11 +124,23 @@ sub lost_rights ($capture)
 		$flow->resume->converges('and goes on when that is undone');
 	}
 
-	$admin->sql('DROP SERVER fickle CASCADE');
+	my (undef, undef, $warning) = $admin->attempt('DROP SERVER fickle CASCADE');
+	$flow->like($warning, qr/WARNING: .*still holds objects on server "fickle"/, 'dropping the server warns');
 	$flow->fails_with(qr/does not exist/, 'a dropped server stops the flow');
 	$flow->call('drop_flow');
 	$flow->wait_until('the clean-up to fail', sub { $flow->status('remedy') =~ /force => true/ });
 	return force_drop($flow, force => 'true');
+}
+
+sub hasty_clean_up ($capture)
+{
+	my ($flow, $admin) = owned_flow('hasty', $capture);
+	$flow->start->sync;
+
+	my (undef, undef, $messages) =
+	  $admin->attempt(q{BEGIN; SELECT replication.drop_flow('hasty'); COMMIT; DROP SERVER hasty CASCADE});
+	unlike($messages, qr/WARNING|ERROR/, "$capture: DROP SERVER waits for a flow that is being dropped");
+	return $flow->is($flow->leftovers, '', 'which leaves nothing on the source');
 }
 
 sub force_drop ($flow, %arguments)
@@ -175,7 +187,7 @@ sub lost_owner ($capture)
 
 for my $capture (captures())
 {
-	$_->($capture) for \&onlookers, \&lost_rights, \&lost_owner;
+	$_->($capture) for \&onlookers, \&lost_rights, \&hasty_clean_up, \&lost_owner;
 }
 unlike($target_server->log_text, qr/$PASSWORD/, 'no password is in the log');
 done_testing();
