@@ -157,14 +157,6 @@ take_apart(void *arg, const Change *change)
 			 (Image){repl_row_hash_image(lineage->layout, change->new_row), 1, 1, change->new_row});
 }
 
-static void
-emit(const TallyOutput *output, Row *old_row, Row *new_row)
-{
-	Change change = repl_change_between(old_row, new_row);
-
-	output->emit(output->arg, &change);
-}
-
 static Row *
 take_successor(Pile *images, const Image *removed)
 {
@@ -186,14 +178,14 @@ pair_up(Lineage *lineage, const TallyOutput *output)
 
 		CHECK_FOR_INTERRUPTS();
 		if (image.count < 0)
-			emit(output, image.row, take_successor(lineage->images, &image));
+			repl_tally_emit(output, image.row, take_successor(lineage->images, &image));
 		else
 			keep(lineage, lineage->inserts, image);
 	}
 	for (; repl_pile_peek(lineage->inserts) != NULL; MemoryContextReset(lineage->scratch))
 	{
 		CHECK_FOR_INTERRUPTS();
-		emit(output, NULL, repl_pile_take(lineage->inserts).row);
+		repl_tally_emit(output, NULL, repl_pile_take(lineage->inserts).row);
 	}
 	MemoryContextSwitchTo(caller);
 }

@@ -88,19 +88,11 @@ same_key(const Drain *drain, const Row *a, const Row *b)
 	return drain->tally->layout->nkeys > 0 && repl_row_same_key(drain->tally->layout, a, b);
 }
 
-static inline void
-emit(const TallyOutput *output, Row *old_row, Row *new_row)
-{
-	Change change = repl_change_between(old_row, new_row);
-
-	output->emit(output->arg, &change);
-}
-
 static void
 emit_inserts(const TallyOutput *output, Image image)
 {
 	for (; image.count > 0; image.count--)
-		emit(output, NULL, image.row);
+		repl_tally_emit(output, NULL, image.row);
 }
 
 static void
@@ -131,7 +123,7 @@ end_group(Drain *drain)
 {
 	foreach_item (Image, image, drain->survivors)
 		for (; image->count < 0; image->count++)
-			emit(drain->output, image->row, take_successor(drain, image->row));
+			repl_tally_emit(drain->output, image->row, take_successor(drain, image->row));
 	foreach_item (Image, image, drain->survivors)
 	{
 		if (image->count > 0 && drain->tally->has_removals)

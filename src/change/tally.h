@@ -18,6 +18,14 @@ typedef struct TallyOutput
 	void *arg;
 } TallyOutput;
 
+static inline void
+repl_tally_emit(const TallyOutput *output, Row *old_row, Row *new_row)
+{
+	Change change = repl_change_between(old_row, new_row);
+
+	output->emit(output->arg, &change);
+}
+
 /*
  * Lives in the current memory context, and no longer than the transaction.  In a tally
  * "of_changes", rows cancel only if their basis is equal too, which no row that was read from a
