@@ -72,9 +72,11 @@ repl_btree_largest_item(void)
 #if PG_VERSION_NUM >= 170000
 #define HAS_BUILTIN_LOCALES true
 #define INFINITE_INTERVALS_SQL "true"
+#define repl_alteration_sets_expression(command) ((command)->subtype == AT_SetExpression)
 #define repl_local_transaction_id() (MyProc->vxid.lxid)
 #else
 #define HAS_BUILTIN_LOCALES false
+#define repl_alteration_sets_expression(command) false
 #define INFINITE_INTERVALS_SQL "false"
 #define repl_local_transaction_id() (MyProc->lxid)
 #define AmBackgroundWorkerProcess() IsBackgroundWorker

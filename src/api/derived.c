@@ -13,6 +13,7 @@
 #include "api/api.h"
 #include "derive/tables/derivation.h"
 #include "derive/tables/derived.h"
+#include "worker/shared.h"
 
 PG_FUNCTION_INFO_V1(repl_create_derived_table);
 PG_FUNCTION_INFO_V1(repl_refresh_derived_table);
@@ -23,6 +24,7 @@ argument_name(FunctionCallInfo fcinfo)
 {
 	TableName name = repl_parse_table_name(repl_argument_text(fcinfo, 0, "name"), "name");
 
+	repl_shared_require();
 	repl_require_writable(fcinfo);
 	return makeRangeVar((char *) name.schema, (char *) name.name, -1);
 }

@@ -4,12 +4,17 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 
 #include "catalog/derived.h"
 #include "catalog/query.h"
+#include "catalog/records.h"
 
 #define DEFINITION                                                                                 \
 	"SELECT id, relation::oid, definition::oid, schedule, reason, settings, inputs::oid[],"        \
@@ -40,6 +45,33 @@ from_oids(const List *oids)
 	for (int i = 0; i < list_length(oids); i++)
 		texts = lappend(texts, repl_number(list_nth_oid(oids, i)));
 	return psprintf("{%s}", repl_text_join(texts, ",", false));
+}
+
+static List *
+to_ids(List *rows)
+{
+	List *ids = NIL;
+
+	foreach_item (char *, row, rows)
+		ids = lappend_int(ids, (int) repl_to_number(row[0]));
+	return ids;
+}
+
+bool
+repl_derived_may_exist(void)
+{
+	Oid catalog = get_relname_relid("derivations", get_namespace_oid("replication", true));
+	Relation table = OidIsValid(catalog) && repl_catalog_exists()
+						 ? try_relation_open(catalog, AccessShareLock)
+						 : NULL;
+
+	if (table == NULL)
+		return false;
+
+	bool has_pages = RelationGetNumberOfBlocks(table) > 0;
+
+	relation_close(table, AccessShareLock);
+	return has_pages;
 }
 
 int
@@ -119,13 +151,23 @@ repl_derived_delete(int id)
 List *
 repl_derived_incremental(void)
 {
-	List *rows =
-		repl_query("SELECT id FROM replication.derivations WHERE schedule IS NULL", 0, NULL);
-	List *ids = NIL;
+	return to_ids(
+		repl_query("SELECT id FROM replication.derivations WHERE schedule IS NULL", 0, NULL));
+}
 
-	foreach_item (char *, row, rows)
-		ids = lappend_int(ids, (int) repl_to_number(row[0]));
-	return ids;
+List *
+repl_derived_callers(Oid function)
+{
+	return to_ids(QUERY(
+		"WITH RECURSIVE reached (class, object) AS (VALUES ('pg_proc'::regclass::oid, $1::oid) UNION"
+		"  SELECT CASE WHEN w.oid IS NULL THEN p.classid ELSE 'pg_class'::regclass::oid END,"
+		"   coalesce(w.ev_class, p.objid) FROM reached r"
+		"  JOIN pg_depend p ON p.refclassid = r.class AND p.refobjid = r.object AND p.classid IN"
+		"   ('pg_rewrite'::regclass, 'pg_proc'::regclass, 'pg_operator'::regclass)"
+		"  LEFT JOIN pg_rewrite w ON p.classid = 'pg_rewrite'::regclass AND w.oid = p.objid)"
+		" SELECT id FROM replication.derivations WHERE schedule IS NULL"
+		" AND definition IN (SELECT object FROM reached WHERE class = 'pg_class'::regclass)",
+		repl_number(function)));
 }
 
 Oid
@@ -144,9 +186,9 @@ repl_derived_reader(Oid relation, AttrNumber column, bool only_incremental)
 }
 
 List *
-repl_derived_loose_parts(void)
+repl_derived_parts(int id, bool tied)
 {
-	List *rows = repl_query(
+	List *rows = QUERY(
 		"SELECT part.class::oid, part.object, d.relation::oid FROM replication.derivations d,"
 		" LATERAL (SELECT 'pg_class'::regclass, unnest(d.states || d.definition)::oid"
 		"  UNION ALL SELECT 'pg_class'::regclass, indexrelid FROM pg_index"
@@ -156,10 +198,10 @@ repl_derived_loose_parts(void)
 		"  UNION ALL SELECT 'pg_trigger'::regclass, oid FROM pg_trigger"
 		"   WHERE tgrelid = ANY (d.inputs || d.states || d.relation) AND tgparentid = 0"
 		"    AND starts_with(tgname, 'replication_derived_' || d.id || '_')) part (class, object)"
-		" WHERE NOT EXISTS (SELECT FROM pg_depend"
+		" WHERE $1::int IN (0, d.id) AND $2::bool = EXISTS (SELECT FROM pg_depend"
 		"  WHERE classid = part.class AND objid = part.object AND deptype = 'i')"
 		" AND EXISTS (SELECT FROM pg_class WHERE oid = d.relation)",
-		0, NULL);
+		repl_number(id), repl_flag(tied));
 	List *parts = NIL;
 
 	foreach_item (char *, row, rows)
@@ -170,6 +212,29 @@ repl_derived_loose_parts(void)
 		parts = lappend(parts, part);
 	}
 	return parts;
+}
+
+#define IS_SUSPENDED                                                                               \
+	" schedule IS NULL AND id IN"                                                                  \
+	" (SELECT id FROM replication.derivation_states WHERE last_error IS NOT NULL)"
+
+bool
+repl_derived_any_suspended(void)
+{
+	return repl_derived_may_exist() &&
+		   repl_query("SELECT 1 FROM replication.derivations WHERE" IS_SUSPENDED, 0, NULL) != NIL;
+}
+
+Oid
+repl_derived_suspended_beneath(int id)
+{
+	return (Oid) repl_to_number(
+		QUERY_VALUE("WITH RECURSIVE reached AS (SELECT id, relation, schedule, inputs"
+					"  FROM replication.derivations WHERE id = $1::int"
+					"  UNION SELECT d.id, d.relation, d.schedule, d.inputs FROM reached r"
+					"  JOIN replication.derivations d ON d.relation = ANY (r.inputs))"
+					" SELECT relation::oid FROM reached WHERE" IS_SUSPENDED,
+					repl_number(id)));
 }
 
 DerivedState

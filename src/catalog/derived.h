@@ -26,7 +26,7 @@ typedef struct DerivedTable
 typedef struct DerivedState
 {
 	FullTransactionId written_by;
-	bool is_suspended;
+	bool has_error; /* without a schedule: it is suspended */
 } DerivedState;
 
 /* An object that exists for the sake of a derived table. */
@@ -36,6 +36,8 @@ typedef struct DerivedPart
 	Oid table;
 } DerivedPart;
 
+/* False if this database has none.  Runs no SQL. */
+extern bool repl_derived_may_exist(void);
 extern int repl_derived_next_id(void);
 /* Takes the settings as JSON. */
 extern void repl_derived_insert(const DerivedTable *table, const char *settings);
@@ -50,8 +52,15 @@ extern List *repl_derived_delete(int id);
 extern List *repl_derived_incremental(void);
 /* The first derived table whose query reads the relation, or with "column" that column; or 0. */
 extern Oid repl_derived_reader(Oid relation, AttrNumber column, bool only_incremental);
-/* The DerivedParts that would not be dropped with their table. */
-extern List *repl_derived_loose_parts(void);
+/* The ids (int) of the incremental ones that call the function, also through views and operators.
+ */
+extern List *repl_derived_callers(Oid function);
+/* The DerivedParts of one table, or with 0 of all, that would or would not be dropped with it. */
+extern List *repl_derived_parts(int id, bool tied);
+
+extern bool repl_derived_any_suspended(void);
+/* A suspended table among this one and those that it is derived from; or 0. */
+extern Oid repl_derived_suspended_beneath(int id);
 
 extern DerivedState repl_derived_read_state(int id);
 extern void repl_derived_note_written(int id, bool recomputed);

@@ -1,5 +1,6 @@
 # Derived tables under local statements: the kinds of query, transactions, DDL, rights, and dumps.
 use v5.36;
+use IPC::Run;
 use Replication::Test;
 use Replication::Test::Derived qw(derive install_checks);
 use Replication::Test::Server;
@@ -151,6 +152,72 @@ sub test_transactions ()
 	return;
 }
 
+sub test_readers ()
+{
+	my $database = shop(derive('totals', 'SELECT sum(amount) FROM orders') . derive('twice', 'SELECT sum * 2 AS sum FROM totals')
+		  . q{CREATE FUNCTION total() RETURNS numeric STABLE PARALLEL SAFE LANGUAGE plpgsql AS 'BEGIN RETURN (TABLE twice) / 2; END'});
+
+	is($database->sql(<<~'SQL'), "20.5\n83\n83\n83\n1\n4", 'a statement or cursor does not see its own changes, or later ones');
+		BEGIN; WITH u AS (UPDATE orders SET amount = total() RETURNING amount) SELECT DISTINCT trim_scale(amount) FROM u;
+		UPDATE orders SET amount = amount + 1 WHERE id = 1;
+		WITH u AS (UPDATE orders SET amount = total() RETURNING amount) SELECT DISTINCT trim_scale(amount) FROM u;
+		UPDATE orders SET amount = 20.75; DECLARE c CURSOR FOR SELECT trim_scale(total()) FROM orders; FETCH c;
+		UPDATE orders SET amount = 0.25; SELECT FROM twice LIMIT 0; FETCH c; SELECT trim_scale(total());
+		UPDATE orders SET amount = 1; DECLARE h CURSOR WITH HOLD FOR SELECT trim_scale(total()); COMMIT; FETCH h;
+		SQL
+	is($database->sql(<<~'SQL'), "8\n12", 'parallel workers see what the transaction has changed');
+		SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;
+		SET parallel_leader_participation = off;
+		BEGIN; UPDATE orders SET amount = 2; SELECT max(sum) FROM totals;
+		UPDATE orders SET amount = 3; SELECT DISTINCT trim_scale(total()) FROM orders; COMMIT;
+		SQL
+	follows($database, 'deferred triggers, procedures and CLOSE ALL', <<~'SQL', <<~'SQL');
+		CREATE FUNCTION tip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE orders SET amount = total(); RETURN NULL; END';
+		CREATE CONSTRAINT TRIGGER tip AFTER INSERT ON customers INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION tip();
+		BEGIN; UPDATE orders SET amount = 5; INSERT INTO customers VALUES (9); CLOSE ALL;
+		DO 'BEGIN ASSERT total() = 20; END'; COMMIT
+		SQL
+		DO $$ DECLARE n int; BEGIN FOR n IN SELECT id FROM orders LOOP
+			BEGIN UPDATE orders SET amount = n; PERFORM total() / (n % 2); EXCEPTION WHEN division_by_zero THEN END;
+			UPDATE orders SET amount = amount + 1; IF n = 3 THEN ROLLBACK; ELSE COMMIT; END IF;
+		END LOOP; END $$
+		SQL
+	return;
+}
+
+sub test_triggers ()
+{
+	my $database = shop();
+	my ($port, $name) = ($server->port, $database->name);
+
+	is($database->sql(<<~"SQL"), "2\n2", 'a trigger on a derived table may leave a cursor open, and write a foreign table');
+		CREATE TABLE log (region text); CREATE TABLE notes (id int REFERENCES orders INITIALLY DEFERRED);
+		CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '$port', dbname '$name');
+		CREATE USER MAPPING FOR postgres SERVER here;
+		CREATE FOREIGN TABLE far (region text) SERVER here OPTIONS (table_name 'log');
+		CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS \$\$ DECLARE c refcursor;
+			BEGIN OPEN c FOR TABLE log; INSERT INTO far VALUES (new.region);
+			INSERT INTO notes VALUES (3); RETURN NULL; END \$\$;
+		CREATE TRIGGER tell AFTER UPDATE ON sales FOR EACH ROW EXECUTE FUNCTION tell();
+		UPDATE orders SET amount = 1 WHERE id = 3; UPDATE orders SET amount = 2 WHERE id = 3;
+		SELECT count(*) FROM log; SELECT count(*) FROM notes
+		SQL
+	refused($database, 'TRUNCATE notes; UPDATE orders SET id = 33, amount = 3 WHERE id = 3', qr/violates foreign key/);
+	return;
+}
+
+sub test_functions ()
+{
+	my $database = shop('CREATE FUNCTION tax(n numeric) RETURNS numeric IMMUTABLE RETURN n * 2;'
+		  . 'CREATE VIEW taxed AS SELECT tax(amount) FROM orders;' . derive('taxes', 'SELECT sum(tax) FROM taxed'));
+
+	follows($database, 'a new definition of a function is followed',
+		'CREATE OR REPLACE FUNCTION tax(n numeric) RETURNS numeric IMMUTABLE RETURN n * 3');
+	refused($database, $_, qr/function whose result can change.*derived table "taxes"/s)
+	  for 'CREATE OR REPLACE FUNCTION tax(n numeric) RETURNS numeric RETURN random()', 'ALTER FUNCTION tax STABLE';
+	return;
+}
+
 # Each client keeps to rows of its own, so only the derived tables could make one fail.
 sub test_writers ()
 {
@@ -226,8 +293,17 @@ sub test_partitions ()
 		q{ALTER TABLE p DETACH PARTITION p2; INSERT INTO p2 VALUES ('z', 15)},
 		'TRUNCATE p1',
 		'DROP TABLE p3');
+	$database->sql('CREATE TABLE p5 PARTITION OF p DEFAULT;' . derive('pairs', 'SELECT v FROM p JOIN orders USING (id)'));
+
+	my ($writer, $truncator) = map { $database->session($_) }
+	  'UPDATE orders SET id = -id WHERE id < 3; DELETE FROM orders WHERE id = 3; BEGIN; DELETE FROM orders', 'BEGIN; TRUNCATE p5';
+	$writer->query_until(qr/sent/, "\\echo sent\nCOMMIT;\n");
+	$database->wait_for('SELECT count(*) FROM pg_locks WHERE NOT granted', 1);
+	$truncator->query_safe('COMMIT');
+	is($writer->query_safe('SELECT count(*) FROM orders; SELECT verify()') =~ s/\s+//gr, 0, 'truncating a partition deadlocks no writer');
+	$_->quit for $truncator, $writer;
 	refused($database, 'ALTER TABLE p DETACH PARTITION p1 CONCURRENTLY', qr/derived table public.sums.*HINT/s);
-	refused($database, 'CREATE UNLOGGED TABLE p4 PARTITION OF p DEFAULT', qr/derived table public.sums/);
+	refused($database, 'CREATE UNLOGGED TABLE p4 PARTITION OF p FOR VALUES FROM (40) TO (50)', qr/derived table public.sums/);
 	return;
 }
 
@@ -281,6 +357,8 @@ sub test_schedules ()
 		'WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n + 1 FROM r, orders WHERE n = id) TABLE r' => 'recursive',
 		'SELECT id, now() FROM orders' => 'function whose result can change',
 		'SELECT id FROM orders LIMIT 1' => 'LIMIT',
+		'SELECT grouping(id) FROM orders GROUP BY id' => 'GROUPING',
+		'SELECT rank(customer) WITHIN GROUP (ORDER BY id) FROM orders GROUP BY customer' => 'WITHIN GROUP',
 		'SELECT oid FROM pg_class' => 'not a local, logged table');
 
 	refused($database, derive('x', $_), qr/DETAIL: [^\n]*$reasons{$_}.*HINT: .*schedule/s) for sort keys %reasons;
@@ -311,13 +389,20 @@ sub test_schedules ()
 sub test_restore ()
 {
 	my $copy = shop(
-		'CREATE TABLE p (n int) PARTITION BY LIST (n); CREATE TABLE p1 PARTITION OF p DEFAULT;'
+		'CREATE DOMAIN given AS int NOT NULL; CREATE TABLE p (n given) PARTITION BY LIST (n); CREATE TABLE p1 PARTITION OF p DEFAULT;'
+		  . 'CREATE SCHEMA zone;' . derive('zone.nulls', 'SELECT n, max(id) FROM customers LEFT JOIN p ON n = id GROUP BY n')
 		  . derive('sales', $BY_REGION)
 		  . derive('ids', 'SELECT id, name, count(n) FROM customers LEFT JOIN p ON n = id GROUP BY id'))->restored_copy;
 
 	follows($copy, 'a restored table is kept', 'UPDATE orders SET amount = 3 WHERE id = 2', 'DELETE FROM customers WHERE id = 2',
 		'SET session_replication_role = replica; INSERT INTO p VALUES (1)');
 	is(recomputes($copy), 0, 'incrementally');
+
+	my $messages;
+	IPC::Run::run([ 'pg_dump', '--format=custom', '--file', my $dump = $server->basedir . '/dump', $copy->connstr ]);
+	IPC::Run::run([ 'pg_restore', '--clean', '--if-exists', '--dbname', $copy->connstr, $dump ], '2>', \$messages);
+	is($messages, '', 'pg_restore --clean replaces derived tables');
+	follows($copy, 'which are kept again', 'INSERT INTO p VALUES (3); UPDATE orders SET amount = 4');
 	refused($copy, 'DROP TABLE orders', qr/table sales depends/);
 	check_drops($copy, 'sales', 'customers');
 	is(shop()->sql(q{DROP EXTENSION replication CASCADE; DELETE FROM orders; SELECT to_regclass('sales')}),
@@ -354,12 +439,24 @@ sub test_rights ()
 	my $id = $database->sql('SELECT id FROM replication.derivations');
 	refused($clerk, "SELECT replication.note_change($id, 0, NULL, 'orders'::regclass, NULL::record, ROW(1.0))", qr/only for the triggers/);
 
+	$database->sql(derive('above', 'SELECT sum FROM analyst.mine'));
+
+	my $reader = $analyst->session('TABLE mine');
 	$database->sql('ALTER TABLE orders ENABLE ROW LEVEL SECURITY');
 	like(($database->attempt('INSERT INTO orders VALUES (6, 1, 100)'))[2], qr/WARNING.*row-level security/s,
 		'a writer is warned, not stopped, when the owner has lost a right');
-	is($analyst->sql('SELECT sum, left(last_error, 9) FROM mine, replication.derived_tables'), '21.00|suspended', 'and nothing leaks');
+	is($analyst->sql('SET row_security = off; SELECT sum, left(last_error, 9) FROM mine, replication.derived_tables'),
+		'21.00|suspended', 'and nothing leaks');
+	refused($database, $_, qr/is out of date.*owner of "mine"/s) for 'COPY analyst.mine TO STDOUT', 'TABLE above';
+	is($reader->query_safe(q{DO $$ BEGIN PERFORM FROM mine; ASSERT false; EXCEPTION WHEN SQLSTATE '55000' THEN END $$; SELECT 1}),
+		1, 'also for those who have read it before');
+	$reader->quit;
 	$database->sql('ALTER TABLE orders DISABLE ROW LEVEL SECURITY');
 	is($analyst->sql(q{SELECT FROM replication.refresh_derived_table('mine'); TABLE mine}), 'analyst|121.00', 'a refresh resumes it');
+	is($database->sql(<<~'SQL'), '124.00', 'and so does the next change');
+		REVOKE SELECT (amount) ON orders FROM analyst; INSERT INTO orders VALUES (8, 1, 1);
+		GRANT SELECT (amount) ON orders TO analyst; INSERT INTO orders VALUES (9, 1, 2); TABLE above; DROP TABLE above
+		SQL
 	is($database->sql('ALTER TABLE analyst.mine OWNER TO postgres; DELETE FROM orders WHERE id = 6;'
 		  . q{SELECT DISTINCT relowner::regrole FROM pg_class WHERE relname ~ '^derived_\d'}), 'postgres', 'its parts change owner with it');
 	$analyst->sql(derive('other', $query));
@@ -368,9 +465,22 @@ sub test_rights ()
 	return;
 }
 
+sub test_without_preloading ()
+{
+	my $database = shop();
+
+	$server->append_conf('postgresql.conf', "shared_preload_libraries = ''");
+	$server->restart;
+	refused($database, "$_ orders", qr/shared_preload_libraries/) for 'DELETE FROM', 'TRUNCATE';
+	return;
+}
+
 test_kinds();
 test_values();
 test_transactions();
+test_readers();
+test_triggers();
+test_functions();
 test_writers();
 test_effort();
 test_partitions();
@@ -378,5 +488,6 @@ test_ddl();
 test_schedules();
 test_restore();
 test_rights();
+test_without_preloading();
 
 done_testing();

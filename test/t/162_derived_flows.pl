@@ -3,6 +3,7 @@ use v5.36;
 use Replication::Test;
 use Replication::Test::Derived qw(derive install_checks);
 use Replication::Test::Page qw(run_page);
+use Replication::Test::Util qw(literal);
 use Test::More;
 
 my (undef, $server) = start_servers(target => "wal_level = logical\nreplication.range_size = '64kB'\njit = off");
@@ -105,7 +106,65 @@ sub test_as_target ()
 	return;
 }
 
+sub test_two_loads ()
+{
+	my $target = install_checks($server->new_database('both'));
+	my %fills = (
+		orders => [ $ORDERS, 'n, n % 900, n % 100, md5(n::text) FROM generate_series(1, 6000) n' ],
+		shops => [ 'CREATE TABLE shops (id int PRIMARY KEY, region text)', 'n, md5((n % 9)::text) FROM generate_series(1, 3000) n' ]);
+	my @flows = map { new_flow($_, target => $target, load_workers => 2) } sort keys %fills;
+
+	$_->source->sql(sprintf '%s; INSERT INTO %s SELECT %s; ANALYZE', $fills{ $_->name }[0], $_->name, $fills{ $_->name }[1]) for @flows;
+	$target->sql(join(';', map { $_->[0] } values %fills) . ';' . derive('totals', $TOTALS));
+	$_->add_schema('public') for @flows;
+	for my $call (qw(start_flow repair))
+	{
+		$target->sql('DELETE FROM orders WHERE id % 2 = 0; TRUNCATE shops');
+		$target->sql(join '', 'BEGIN;', (map { 'SELECT ' . $_->call_text($call) . ';' } @flows), 'COMMIT');
+		$_->sync for @flows;
+		is($target->sql('SELECT wrong(), sum(count), count(*) FROM totals'), '|6000|10', "two flows feed one join at once: $call");
+	}
+	$_->drop for @flows;
+	return;
+}
+
+sub test_subscription ()
+{
+	my ($publisher, $subscriber) = map { install_checks($server->new_database($_)) } qw(publisher subscriber);
+
+	$publisher->sql("$ORDERS; INSERT INTO orders VALUES (1, 1, 5), (2, 1, 6); CREATE PUBLICATION p FOR TABLE orders;"
+		  . q{SELECT pg_create_logical_replication_slot('s', 'pgoutput')});
+	$subscriber->sql(<<~"SQL" . derive('sums', 'SELECT shop, sum(amount) FROM orders GROUP BY 1'));
+		$ORDERS PARTITION BY RANGE (id);
+		CREATE TABLE o0 PARTITION OF orders FOR VALUES FROM (0) TO (10); CREATE TABLE o1 PARTITION OF orders DEFAULT;
+		SQL
+	$subscriber->sql('CREATE SUBSCRIPTION s CONNECTION ' . literal($publisher->connstr) . ' PUBLICATION p WITH (create_slot = false)');
+	$subscriber->wait_for('TABLE sums', '1|11.00');
+	$publisher->sql('UPDATE orders SET amount = 1 WHERE id = 1; UPDATE orders SET id = 12, amount = 2 WHERE id = 2;'
+		  . 'INSERT INTO orders VALUES (3, 1, 50), (4, 1, 100); DELETE FROM orders WHERE id = 3');
+	$subscriber->wait_for('TABLE sums', '1|103.00');
+	$publisher->sql('TRUNCATE orders');
+	$subscriber->wait_for('TABLE sums', '');
+	pass('a built-in subscription is followed');
+	$subscriber->sql('DROP SUBSCRIPTION s');
+	return;
+}
+
+sub test_stream ()
+{
+	my $database = install_checks($server->new_database('events'));
+
+	$database->sql(q{SELECT replication.create_stream('clicks', 'at timestamptz', retention => '1 day');}
+		  . derive('counted', 'SELECT count(*) FROM clicks'));
+	like($database->error(q{SELECT replication.alter_stream('clicks', retention => 'none')}),
+		qr/derived table public.counted depends/, 'a stream that a derived table reads must keep its events');
+	return;
+}
+
 test_life_of_a_flow();
+test_two_loads();
+test_subscription();
+test_stream();
 test_source_ddl();
 test_as_source($_) for captures();
 test_as_target();

@@ -11,6 +11,7 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "utils/lsyscache.h"
 
 #include "change/tally.h"
 #include "derive/tables/derivation.h"
@@ -184,7 +185,8 @@ check_columns(const Store *store, TupleDesc descriptor)
 	bool fits = descriptor->natts == 1 + store->layout.ncolumns;
 
 	for (int i = 0; fits && i < store->layout.ncolumns; i++)
-		fits = TupleDescAttr(descriptor, i + 1)->atttypid == store->layout.columns[i].type;
+		fits = getBaseType(TupleDescAttr(descriptor, i + 1)->atttypid) ==
+			   getBaseType(store->layout.columns[i].type);
 	if (!fits)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("table %s does not have the columns of its query", store->name),

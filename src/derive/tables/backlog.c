@@ -36,7 +36,8 @@ struct Backlog
 	int64 read;	  /* rows before the log's read pointer */
 	bool is_torn; /* an error has interrupted work on the log, which is of no use since */
 	Span due;
-	List *voids; /* of Span, in order */
+	CommandId since; /* no row that is due is older */
+	List *voids;	 /* of Span, in order */
 	SubTransactionId saved_in;
 };
 
@@ -46,6 +47,7 @@ typedef struct Savepoint
 	SubTransactionId subtransaction;
 	Backlog *backlog;
 	Span due;
+	CommandId since;
 } Savepoint;
 
 /* Both are in TopTransactionContext. */
@@ -71,8 +73,17 @@ save(Backlog *backlog)
 	if (current == backlog->saved_in || current == TopSubTransactionId)
 		return;
 	*(Savepoint *) append_new(&savepoints, sizeof(Savepoint)) =
-		(Savepoint){current, backlog, backlog->due};
+		(Savepoint){current, backlog, backlog->due, backlog->since};
 	backlog->saved_in = current;
+}
+
+static inline void
+begin_change(Backlog *backlog)
+{
+	CommandId command = repl_settle_current_command();
+
+	save(backlog);
+	backlog->since = Min(backlog->since, command);
 }
 
 static void
@@ -89,6 +100,7 @@ roll_back(const Savepoint *savepoint)
 	if (kept < backlog->due.end)
 		*(Span *) append_new(&backlog->voids, sizeof(Span)) = (Span){kept, backlog->due.end};
 	backlog->due.start = savepoint->due.start;
+	backlog->since = savepoint->since;
 	backlog->saved_in = InvalidSubTransactionId;
 }
 
@@ -103,6 +115,8 @@ end_subtransaction(SubXactEvent event, SubTransactionId ending, SubTransactionId
 		pfree(llast(savepoints));
 		savepoints = list_delete_last(savepoints);
 	}
+	if (event == SUBXACT_EVENT_ABORT_SUB && backlogs != NIL)
+		repl_commit_remind();
 }
 
 /* Nothing is due any more by now, unless the transaction aborts, which closes files by itself. */
@@ -128,6 +142,7 @@ repl_backlogs_init(void)
 static Backlog *
 find(int id, int input)
 {
+	repl_commit_remind();
 	foreach_item (Backlog, backlog, backlogs)
 		if (backlog->id == id && backlog->input == input)
 			return backlog;
@@ -136,6 +151,7 @@ find(int id, int input)
 
 	backlog->id = id;
 	backlog->input = input;
+	backlog->since = InvalidCommandId;
 	return backlog;
 }
 
@@ -226,7 +242,7 @@ repl_backlog_add(Backlog *backlog, Row *old, Row *new)
 {
 	if (old != NULL && new != NULL && are_same(backlog->descriptor, old, new))
 		return;
-	save(backlog);
+	begin_change(backlog);
 	if (old != NULL)
 		put(backlog, old, -1);
 	if (new != NULL)
@@ -238,7 +254,7 @@ repl_backlog_upset(int id)
 {
 	Backlog *backlog = find(id, NO_INPUT);
 
-	save(backlog);
+	begin_change(backlog);
 	backlog->due.end++;
 }
 
@@ -269,13 +285,15 @@ repl_backlog_first(void)
 	return first;
 }
 
-bool
-repl_backlog_exists(int id)
+CommandId
+repl_backlog_since(int id)
 {
+	CommandId since = InvalidCommandId;
+
 	foreach_item (Backlog, backlog, backlogs)
 		if (backlog->id == id && has_rows(backlog))
-			return true;
-	return false;
+			since = Min(since, backlog->since);
+	return since;
 }
 
 /* The position of the first void span that ends after the row. */
@@ -345,5 +363,6 @@ repl_backlog_discard(int id)
 			continue;
 		save(backlog);
 		backlog->due.start = backlog->due.end;
+		backlog->since = InvalidCommandId;
 	}
 }

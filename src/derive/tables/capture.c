@@ -26,6 +26,7 @@
 #include "compat.h"
 #include "derive/tables/derivation.h"
 #include "derive/watch.h"
+#include "worker/shared.h"
 
 PG_FUNCTION_INFO_V1(repl_note_change);
 PG_FUNCTION_INFO_V1(repl_note_upheaval);
@@ -61,6 +62,12 @@ parse_name(const char *name)
 	if (*rest != '_')
 		return (TriggerName){0};
 	return (TriggerName){id, strcmp(rest, "_guard") == 0 ? -1 : strtoint(rest + 1, NULL, 10)};
+}
+
+int
+repl_trigger_id(const char *name)
+{
+	return parse_name(name).id;
 }
 
 /* The derived table, if the leaf holds rows of that input of it. */
@@ -144,6 +151,7 @@ take_record(FunctionCallInfo fcinfo, int position, const Tap *tap, Row *row)
 static Tap *
 tap_for_call(FunctionCallInfo fcinfo, int table_position)
 {
+	repl_shared_require();
 	if (PG_ARGISNULL(0) || PG_ARGISNULL(1) || !is_from_trigger(fcinfo, table_position))
 		refuse_call();
 

@@ -9,6 +9,7 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_type.h"
 #include "catalog/toasting.h"
 #include "commands/tablecmds.h"
 #include "commands/view.h"
@@ -117,6 +118,27 @@ column_definition(const char *name, Oid type, int32 typmod, Oid collation)
 	return makeColumnDef(name, type, typmod, collation);
 }
 
+static void
+cast_null(void *type)
+{
+	domain_check((Datum) 0, true, *(Oid *) type, NULL, NULL);
+}
+
+/* A query can give null in a domain that forbids it, and a dump of that could not be restored. */
+static List *
+allow_nulls(List *columns)
+{
+	foreach_item (ColumnDef, column, columns)
+	{
+		TypeName *type = column->typeName;
+
+		if (get_typtype(type->typeOid) == TYPTYPE_DOMAIN &&
+			repl_rehearse(cast_null, &type->typeOid) != NULL)
+			type->typeOid = getBaseTypeAndTypmod(type->typeOid, &type->typemod);
+	}
+	return columns;
+}
+
 static List *
 query_columns(const Query *query)
 {
@@ -210,7 +232,7 @@ define_table(RangeVar *name, const Query *query)
 			ERROR, errcode(ERRCODE_INVALID_SCHEMA_NAME),
 			errmsg("cannot create a derived table in schema \"%s\"", get_namespace_name(schema)),
 			errhint("Name another schema."));
-	return define_relation(name, RELKIND_RELATION, query_columns(query), GetUserId());
+	return define_relation(name, RELKIND_RELATION, allow_nulls(query_columns(query)), GetUserId());
 }
 
 /* Without a replica identity, a publication of all tables would refuse its updates. */

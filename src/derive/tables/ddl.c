@@ -15,10 +15,12 @@
 #include "nodes/nodeFuncs.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/snapmgr.h"
 
-#include "catalog/records.h"
+#include "compat.h"
 #include "derive/tables/derivation.h"
 
 static ProcessUtility_hook_type next_utility;
@@ -92,6 +94,8 @@ check_alteration(Oid relation, const AlterTableCmd *command)
 				repl_refuse_if_followed(relation, "concurrently detach a partition from");
 			break;
 		default:
+			if (repl_alteration_sets_expression(command))
+				protect_column(relation, command->name, "change the expression of");
 			break;
 	}
 }
@@ -162,9 +166,28 @@ check_replaced_view(const ViewStmt *statement)
 							psprintf("replace view \"%s\"", get_rel_name(view)));
 }
 
+/*
+ * pg_restore --clean drops the parts of a derived table one by one, and the triggers first.  It is
+ * known by the settings that each dump begins with.
+ */
+static void
+release_parts_for_restore(const DropStmt *drop)
+{
+	if (drop->removeType != OBJECT_TRIGGER || check_function_bodies || row_security)
+		return;
+
+	DerivedTable *table =
+		repl_derived_read(repl_trigger_id(strVal(llast(linitial(drop->objects)))));
+
+	if (table != NULL && has_privs_of_role(GetUserId(), repl_relation_owner(table->relation)))
+		repl_derived_dissolve(table);
+}
+
 static void
 before_statement(Node *statement)
 {
+	if (IsA(statement, DropStmt))
+		release_parts_for_restore((DropStmt *) statement);
 	if (IsA(statement, DropStmt) ? !((DropStmt *) statement)->concurrent
 								 : IsA(statement, DropOwnedStmt))
 		repl_derived_tie_parts();
@@ -230,6 +253,8 @@ after_statement(Node *statement)
 	}
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal != NULL)
 		repl_upset_all(repl_derived_incremental());
+	else if (IsA(statement, CreateFunctionStmt) || IsA(statement, AlterFunctionStmt))
+		repl_derived_follow_function();
 }
 
 static bool
@@ -238,30 +263,46 @@ is_of_interest(const Node *statement)
 	switch (nodeTag(statement))
 	{
 		case T_AlterEnumStmt:
+		case T_AlterFunctionStmt:
 		case T_AlterTableStmt:
+		case T_CreateFunctionStmt:
 		case T_CreateTrigStmt:
 		case T_DropOwnedStmt:
 		case T_DropStmt:
 		case T_RenameStmt:
 		case T_ViewStmt:
 			return !XactReadOnly && !IsBinaryUpgrade && !creating_extension &&
-				   repl_catalog_exists();
+				   repl_derived_may_exist();
 		default:
 			return false;
 	}
 }
 
-/* COPY reads a table without the executor. */
+/* COPY reads a table without the executor.  True if a newer snapshot was pushed for it. */
 static bool
 prepare_copy(const Node *statement)
 {
 	const CopyStmt *copy = (const CopyStmt *) statement;
 
 	if (!IsA(statement, CopyStmt) || copy->is_from || copy->relation == NULL ||
-		!repl_settle_concerns_readers())
+		!ActiveSnapshotSet() || IsInParallelMode())
 		return false;
-	return repl_reader_prepare(RangeVarGetRelid(copy->relation, AccessShareLock, false),
-							   GetActiveSnapshot());
+
+	Oid relation = RangeVarGetRelid(copy->relation, AccessShareLock, true);
+	CommandId reader = GetActiveSnapshot()->curcid;
+	CommandId command = OidIsValid(relation) ? repl_reader_prepare(relation, reader) : reader;
+
+	if (command != reader)
+		repl_reader_push_snapshot(command);
+	return command != reader;
+}
+
+/* Closing a cursor by its name leaves the others alone. */
+static bool
+closes_all(const Node *statement)
+{
+	return IsA(statement, ClosePortalStmt) &&
+		   ((const ClosePortalStmt *) statement)->portalname == NULL;
 }
 
 static void
@@ -272,15 +313,16 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only,
 {
 	bool is_watched = is_of_interest(statement->utilityStmt);
 	bool renews = prepare_copy(statement->utilityStmt);
+	bool withdrew = closes_all(statement->utilityStmt) && repl_commit_withdraw();
 
 	if (is_watched)
 		before_statement(statement->utilityStmt);
-	if (renews)
-		PushCopiedSnapshot(GetTransactionSnapshot());
 	(next_utility != NULL ? next_utility : standard_ProcessUtility)(
 		statement, text, read_only, context, parameters, environment, destination, completion);
 	if (renews)
 		PopActiveSnapshot();
+	if (withdrew)
+		repl_commit_remind();
 	if (is_watched)
 	{
 		after_statement(statement->utilityStmt);

@@ -3,7 +3,8 @@
  *	  What the files that keep derived tables share.
  *
  *	  capture, backlog		gather a transaction's changes to the inputs
- *	  readers, settle		decide when those are applied, under which lock and as whom
+ *	  readers, commit		decide when those are applied
+ *	  settle, suspension	under which lock and as whom, if at all
  *	  delta, groups			compute what they change, as SQL over tree.h
  *	  pass, apply			run that SQL, and write the result
  *	  create, ddl, objects	make derived tables, and keep them whole
@@ -91,7 +92,8 @@ extern void repl_backlog_add(Backlog *backlog, Row *old, Row *new);
 extern void repl_backlog_upset(int id);
 /* The lowest id of a derived table that has a backlog, or 0. */
 extern int repl_backlog_first(void);
-extern bool repl_backlog_exists(int id);
+/* No change that is due for the table was made before this command; InvalidCommandId if none is. */
+extern CommandId repl_backlog_since(int id);
 /* Empties the table's backlogs into pass->changes, or sets pass->must_recompute. */
 extern void repl_backlog_take(Pass *pass);
 /* Just empties them. */
@@ -106,6 +108,8 @@ extern void repl_guard_install(int id, Oid relation);
 extern int repl_guarded_id(Oid relation);
 /* The ids (int) of the derived tables that follow the rows of this table or partition. */
 extern List *repl_capture_followers(Oid relation);
+/* The id of the derived table that a trigger of this name is for; else 0. */
+extern int repl_trigger_id(const char *name);
 /* Enables again those of our triggers on the table that have been disabled. */
 extern void repl_triggers_restore(Oid relation);
 
@@ -113,10 +117,13 @@ extern void repl_triggers_restore(Oid relation);
 
 extern void repl_settle_init(void);
 /*
- * Applies the backlogs of a derived table and of those it reads.  Returns the first command that
- * sees what this transaction has written to them.
+ * Applies the backlogs of a derived table and of those it reads, if the command "reader" sees a
+ * change in them.  Returns the first command that sees the effect of all that "reader" sees.
  */
-extern CommandId repl_settle_to_read(int id);
+extern CommandId repl_settle_to_read(int id, CommandId reader);
+/* The command that a change counts as made by: for one to a derived table, that of its cause. */
+extern CommandId repl_settle_current_command(void);
+extern bool repl_settle_is_running(void);
 extern void repl_settle_all(void);
 /* Recomputes the table, which also ends a suspension. */
 extern void repl_settle_anew(int id);
@@ -128,8 +135,29 @@ extern void repl_derived_lock(Oid relation);
 /* readers.c */
 
 extern void repl_readers_init(void);
-/* Readies a table that is about to be read; true if "snapshot" is then too old for it. */
-extern bool repl_reader_prepare(Oid relation, Snapshot snapshot);
+/* Readies a table that the command is about to read.  Returns the command to read it as. */
+extern CommandId repl_reader_prepare(Oid relation, CommandId reader);
+extern void repl_reader_push_snapshot(CommandId command);
+
+/* commit.c */
+
+extern void repl_commit_init(void);
+/* Has this transaction settle all when it commits. */
+extern void repl_commit_remind(void);
+/* Undoes that, so that CLOSE is not taken for a commit.  False if there was nothing to undo. */
+extern bool repl_commit_withdraw(void);
+/* For a transaction that is about to end: what runs as a table's owner cannot defer a trigger. */
+extern void repl_constraints_stop_deferring(void);
+
+/* suspension.c */
+
+extern void repl_suspension_init(void);
+/* Reports why at "level", and unless that is ERROR makes the table unreadable. */
+extern void repl_suspend(const Derivation *derivation, const char *denial, int level);
+/* Tells all sessions that a suspension has begun or ended. */
+extern void repl_suspension_announce(void);
+/* Also if it is derived from a table that is. */
+extern void repl_refuse_if_suspended(int id, Oid relation);
 
 /* pass.c.  All between repl_pass_begin() and repl_pass_end(), with an active snapshot. */
 
@@ -198,6 +226,10 @@ extern void repl_lock_together(const List *relations, LOCKMODE mode);
 extern void repl_upset_all(const List *ids);
 /* Removes from the catalog those that have just been dropped, and their indexes from the inputs. */
 extern void repl_derived_forget_dropped(void);
+/* Has those recomputed that call a function which the statement in hand has changed. */
+extern void repl_derived_follow_function(void);
+/* Makes it a plain table, and its parts objects of their own.  Its triggers then refuse writes. */
+extern void repl_derived_dissolve(const DerivedTable *table);
 /* Makes views, states, indexes and triggers part of their derived table, as no restore does. */
 extern void repl_derived_tie_parts(void);
 

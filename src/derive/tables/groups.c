@@ -7,8 +7,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 #include "derive/tables/derivation.h"
@@ -32,6 +34,17 @@ repl_group_key_positions(const Operator *group)
 	return positions;
 }
 
+/* CASE strips a domain, which might refuse an outer join's nulls when the state is restored. */
+static char *
+key_sql(Tree *tree, Node *key)
+{
+	char *value = repl_tree_embed(tree, key);
+
+	return get_typtype(exprType(key)) == TYPTYPE_DOMAIN
+			   ? psprintf("CASE WHEN true THEN %s END", value)
+			   : value;
+}
+
 /* The rows of "source" that are grouped, with their keys. */
 static char *
 keyed_sql(Tree *tree, const Operator *group, const char *source)
@@ -41,7 +54,7 @@ keyed_sql(Tree *tree, const Operator *group, const char *source)
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, "SELECT *");
 	foreach_item (Node, key, group->expressions)
-		appendStringInfo(&sql, ", %s AS c%d", repl_tree_embed(tree, key),
+		appendStringInfo(&sql, ", %s AS c%d", key_sql(tree, key),
 						 list_nth_int(group->grouping->keys, key_index));
 	appendStringInfo(&sql, " FROM (%s) s WHERE %s", source,
 					 repl_tree_embed(tree, group->condition));

@@ -11,6 +11,7 @@
 #include "catalog/index.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
@@ -20,6 +21,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "derive/tables/derivation.h"
 
 #define MAX_KEY_BYTES 2000
@@ -75,6 +77,16 @@ find_index(Indexer *indexer, Relation table, const List *attributes)
 	return found;
 }
 
+static bool
+may_index(Oid relation)
+{
+	Oid schema = get_rel_namespace(relation);
+
+	return has_privs_of_role(GetUserId(), repl_relation_owner(relation)) &&
+		   (schema == repl_own_schema() ||
+			object_aclcheck(NamespaceRelationId, schema, GetUserId(), ACL_CREATE) == ACLCHECK_OK);
+}
+
 static void
 ensure_index(Indexer *indexer, Oid relation, const char *method, const List *attributes)
 {
@@ -92,7 +104,7 @@ ensure_index(Indexer *indexer, Oid relation, const char *method, const List *att
 	char *definition = psprintf("ON %s USING %s (%s)", repl_relation_name(relation), method,
 								repl_text_join(names, ", ", true));
 
-	if (!has_privs_of_role(GetUserId(), repl_relation_owner(relation)))
+	if (!may_index(relation))
 	{
 		ereport(
 			NOTICE,
@@ -102,8 +114,7 @@ ensure_index(Indexer *indexer, Oid relation, const char *method, const List *att
 	}
 
 	char *name = psprintf(DERIVED_PREFIX "%d_lookup%d", indexer->id, ++indexer->created);
-	/* An owner may lack CREATE on the schema, as on ours.  An index is built as the table's owner.
-	 */
+	/* Only a superuser may create in our schema.  An index is built as the table's owner. */
 	RoleScope scope = repl_role_enter(
 		get_rel_namespace(relation) == repl_own_schema() ? BOOTSTRAP_SUPERUSERID : GetUserId());
 

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "utils/fmgroids.h"
 
@@ -73,6 +74,10 @@ map_columns(Node *node, Level *level)
 		return NULL;
 	if (IsA(node, Var))
 		return map_column(level, (Var *) node);
+	if (IsA(node, GroupingFunc))
+		repl_tree_refuse("has GROUPING");
+	if (IsA(node, Aggref) && contain_var_clause((Node *) ((Aggref *) node)->aggdirectargs))
+		repl_tree_refuse("passes a column to an aggregate before WITHIN GROUP");
 
 	Var *marker = IsA(node, Aggref) ? row_marker(level, (Aggref *) node) : NULL;
 

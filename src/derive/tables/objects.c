@@ -12,11 +12,13 @@
 #include "catalog/objectaccess.h"
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
 #include "common/string.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 
 #include "catalog/records.h"
@@ -30,6 +32,8 @@ static object_access_hook_type next_access;
 
 /* The derived tables (int) whose views the statement in hand has dropped; in TopMemoryContext. */
 static List *dropped;
+/* The function that was last created, replaced or altered. */
+static Oid changed_function;
 
 static _Noreturn void
 refuse_for(Oid derived_table, const char *action)
@@ -122,13 +126,15 @@ check_new_partition(Oid parent, Oid partition)
 static void
 follow_inheritance(Oid child, Oid parent)
 {
-	bool is_added = !list_member_oid(find_inheritance_children(parent, NoLock), child);
 	List *followers = followers_of(parent);
 
 	repl_refuse_if_derived(parent, "add a child to");
 	repl_refuse_if_derived(child, "give a parent to");
 	if (followers == NIL)
 		return;
+
+	bool is_added = !list_member_oid(find_inheritance_children(parent, NoLock), child);
+
 	if (is_added && get_rel_relkind(parent) != RELKIND_PARTITIONED_TABLE)
 		repl_refuse_if_followed(parent, "add an inheritance child to");
 	if (is_added)
@@ -154,7 +160,7 @@ follow_drop(Oid relation)
 		MemoryContextSwitchTo(caller);
 	}
 	else if (get_rel_relkind(relation) == RELKIND_RELATION && get_rel_relispartition(relation) &&
-			 may_have_rows(relation))
+			 followers_of(relation) != NIL && may_have_rows(relation))
 		repl_upset_all(followers_of(relation));
 }
 
@@ -169,6 +175,9 @@ access_object(ObjectAccessType access, Oid class, Oid object, int part, void *ar
 		follow_inheritance(object, ((ObjectAccessPostAlter *) arg)->auxiliary_id);
 	else if (access == OAT_DROP && class == RelationRelationId && part == 0)
 		follow_drop(object);
+	else if ((access == OAT_POST_CREATE || access == OAT_POST_ALTER) &&
+			 class == ProcedureRelationId)
+		changed_function = object;
 	else if (access == OAT_TRUNCATE && get_rel_relispartition(object))
 		repl_upset_all(followers_of(object));
 }
@@ -195,10 +204,35 @@ repl_derived_forget_dropped(void)
 	}
 }
 
+/* If the query can no longer be followed, the statement fails, and not every later writer. */
+void
+repl_derived_follow_function(void)
+{
+	CommandCounterIncrement();
+
+	List *ids = repl_derived_callers(changed_function);
+
+	for (int i = 0; i < list_length(ids); i++)
+		repl_derivation_get(list_nth_int(ids, i));
+	repl_upset_all(ids);
+}
+
+void
+repl_derived_dissolve(const DerivedTable *table)
+{
+	List *parts = repl_derived_parts(table->id, true);
+
+	foreach_item (DerivedPart, part, parts)
+		deleteDependencyRecordsForSpecific(part->object.classId, part->object.objectId,
+										   DEPENDENCY_INTERNAL, RelationRelationId, part->table);
+	repl_derived_delete(table->id);
+	CacheInvalidateRelcacheByRelid(table->relation);
+}
+
 void
 repl_derived_tie_parts(void)
 {
-	List *parts = repl_derived_loose_parts();
+	List *parts = repl_derived_parts(0, false);
 
 	foreach_item (DerivedPart, part, parts)
 		recordDependencyOn(&part->object, &(ObjectAddress){RelationRelationId, part->table, 0},

@@ -3,6 +3,7 @@
  *	  Shows a transaction its own changes, by settling a derived table just before it is read.
  *
  * The statement has its snapshot by then, and is given a newer one that sees what was written.
+ * Changes that its snapshot does not show, such as its own, are left for later.
  */
 #include "postgres.h"
 
@@ -15,43 +16,72 @@
 static ExecutorStart_hook_type next_start;
 static ExecutorRun_hook_type next_run;
 
-bool
-repl_reader_prepare(Oid relation, Snapshot snapshot)
+CommandId
+repl_reader_prepare(Oid relation, CommandId reader)
 {
 	int id = repl_guarded_id(relation);
 
-	return id != 0 && snapshot->curcid < repl_settle_to_read(id);
+	if (id == 0 || repl_settle_is_running())
+		return reader;
+
+	CommandId command = repl_settle_concerns_readers() ? repl_settle_to_read(id, reader) : reader;
+
+	repl_refuse_if_suspended(id, relation);
+	return command;
+}
+
+void
+repl_reader_push_snapshot(CommandId command)
+{
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	GetActiveSnapshot()->curcid = command;
 }
 
 /* Nothing can be written once parallel work has begun, and a function may then read any table. */
 static bool
 may_read_in_parallel(const PlannedStmt *plan)
 {
-	return plan->parallelModeNeeded && plan->invalItems != NIL && repl_backlog_first() != 0;
+	return plan->parallelModeNeeded && plan->invalItems != NIL && repl_backlog_first() != 0 &&
+		   !repl_settle_is_running();
 }
 
-static bool
+/* Returns the command that the statement is to read as. */
+static CommandId
 prepare_tables(const QueryDesc *query)
 {
-	bool is_outdated = may_read_in_parallel(query->plannedstmt);
+	CommandId reader = query->snapshot->curcid;
 
-	if (is_outdated)
+	if (may_read_in_parallel(query->plannedstmt))
+	{
 		repl_settle_all();
+		reader = GetCurrentCommandId(false);
+	}
+
+	CommandId command = reader;
+
 	foreach_item (RangeTblEntry, entry, query->plannedstmt->rtable)
-		if (entry->rtekind == RTE_RELATION)
-			is_outdated |= repl_reader_prepare(entry->relid, query->snapshot);
-	return is_outdated;
+	{
+		if (entry->rtekind != RTE_RELATION || entry->relkind != RELKIND_RELATION)
+			continue;
+
+		CommandId needed = repl_reader_prepare(entry->relid, reader);
+
+		command = Max(command, needed);
+	}
+	return command;
 }
 
 static void
 start_executor(QueryDesc *query, int flags)
 {
-	bool renews = repl_settle_concerns_readers() && (flags & EXEC_FLAG_EXPLAIN_ONLY) == 0 &&
-				  query->snapshot != NULL && !IsInParallelMode() && prepare_tables(query);
+	bool reads =
+		(flags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && query->snapshot != NULL && !IsInParallelMode();
+	CommandId command = reads ? prepare_tables(query) : FirstCommandId;
+	bool renews = reads && command != query->snapshot->curcid;
 
 	if (renews)
 	{
-		PushCopiedSnapshot(GetTransactionSnapshot());
+		repl_reader_push_snapshot(command);
 		UnregisterSnapshot(query->snapshot);
 		query->snapshot = RegisterSnapshot(GetActiveSnapshot());
 	}

@@ -61,6 +61,7 @@ refresh_due(void *arg)
 	const Refresh *refresh = arg;
 	DerivedTable *table = begin_and_lock(refresh->id);
 
+	repl_constraints_stop_deferring();
 	if (table != NULL && repl_guarded_id(table->relation) == table->id)
 		repl_derived_refresh(table);
 	else
@@ -108,8 +109,10 @@ repl_derived_init(void)
 	/* Callbacks run last to first, and backlogs must be settled before they are freed. */
 	repl_backlogs_init();
 	repl_settle_init();
+	repl_commit_init();
 	repl_capture_init();
 	repl_readers_init();
+	repl_suspension_init();
 	repl_derived_objects_init();
 	repl_derived_ddl_init();
 	repl_chore_register("derived tables", refresh_first_due);

@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -24,7 +25,8 @@
 typedef struct Settled
 {
 	int id;
-	CommandId command;
+	List *causes;	   /* of int: per settlement, the command of its oldest change */
+	List *effects;	   /* of int: and the first command that sees what it wrote */
 	bool is_overtaken; /* another did before, and this transaction's snapshot does not show it */
 } Settled;
 
@@ -36,6 +38,7 @@ typedef struct Settlement
 
 static List *settled; /* in TopTransactionContext */
 static bool is_settling;
+static CommandId cause; /* while it is */
 
 static Settled *
 find_settled(int id)
@@ -61,18 +64,18 @@ is_after_our_snapshot(FullTransactionId writer)
 static void
 note_settled(int id, FullTransactionId former_writer)
 {
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Settled *entry = find_settled(id);
 
 	if (entry == NULL)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-
 		entry = palloc0(sizeof(Settled));
 		entry->id = id;
 		settled = lappend(settled, entry);
-		MemoryContextSwitchTo(caller);
 	}
-	entry->command = GetCurrentCommandId(false);
+	entry->causes = lappend_int(entry->causes, (int) cause);
+	entry->effects = lappend_int(entry->effects, (int) GetCurrentCommandId(false));
+	MemoryContextSwitchTo(caller);
 	entry->is_overtaken |= is_after_our_snapshot(former_writer);
 }
 
@@ -123,18 +126,6 @@ try_incrementally(Derivation *derivation)
 	return error == NULL && !settlement.must_recompute;
 }
 
-/* Whoever may write an input must not be stopped by what another may no longer read. */
-static void
-suspend(const Derivation *derivation, const char *denial, bool was_asked)
-{
-	ereport(was_asked ? ERROR : WARNING, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			errmsg("derived table %s cannot be kept current", derivation->store->name),
-			errdetail("Its query %s.", denial),
-			errhint("Restore the right and call replication.refresh_derived_table(), or drop it."));
-	repl_backlog_discard(derivation->table.id);
-	repl_derived_note_error(derivation->table.id, psprintf("suspended: the query %s", denial));
-}
-
 static void
 bring_up_to_date(Derivation *derivation, bool anew)
 {
@@ -142,20 +133,24 @@ bring_up_to_date(Derivation *derivation, bool anew)
 	DerivedState state = repl_derived_read_state(id);
 	char *denial =
 		derivation->tree == NULL ? NULL : repl_tree_denial(derivation->tree, GetUserId());
+	bool was_suspended = derivation->tree != NULL && state.has_error;
 
-	if (!anew && (state.is_suspended || derivation->tree == NULL))
-		repl_backlog_discard(id);
-	else if (denial != NULL)
-		suspend(derivation, denial, anew);
-	else
+	if (denial != NULL && (anew || !was_suspended))
+		repl_suspend(derivation, denial, anew ? ERROR : WARNING);
+	if (denial != NULL || (!anew && derivation->tree == NULL))
 	{
-		bool recomputes = anew || !try_incrementally(derivation);
-
-		if (recomputes)
-			recompute(derivation);
-		repl_derived_note_written(id, recomputes);
-		note_settled(id, state.written_by);
+		repl_backlog_discard(id);
+		return;
 	}
+
+	bool recomputes = anew || was_suspended || !try_incrementally(derivation);
+
+	if (recomputes)
+		recompute(derivation);
+	repl_derived_note_written(id, recomputes);
+	if (was_suspended)
+		repl_suspension_announce();
+	note_settled(id, state.written_by);
 }
 
 static void
@@ -172,6 +167,7 @@ settle_locked(Derivation *derivation, bool anew)
 	ErrorContextCallback frame = {error_context_stack, name_table, derivation->store->name};
 	bool was_read_only = XactReadOnly;
 
+	cause = Min(repl_backlog_since(derivation->table.id), GetCurrentCommandId(false));
 	PG_TRY();
 	{
 		/* The transaction may have been made read-only after it wrote. */
@@ -203,6 +199,16 @@ repl_derived_lock(Oid relation)
 	LockDatabaseObject(RelationRelationId, relation, 0, ExclusiveLock);
 }
 
+/* Otherwise the changed rows are all that a pass reads. */
+static bool
+reads_inputs(const Tree *tree)
+{
+	foreach_item (Operator, op, tree->operators)
+		if (op->kind == OPERATOR_JOIN || (op->kind == OPERATOR_GROUP && op->grouping->rereads))
+			return true;
+	return false;
+}
+
 /* Inputs first: whoever has one to itself, as after TRUNCATE, will want the derived table too. */
 static Derivation *
 lock(int id)
@@ -212,7 +218,13 @@ lock(int id)
 	if (derivation == NULL)
 		return NULL;
 	for (int i = 0; i < list_length(derivation->table.inputs); i++)
-		LockRelationOid(list_nth_oid(derivation->table.inputs, i), AccessShareLock);
+	{
+		Oid input = list_nth_oid(derivation->table.inputs, i);
+
+		LockRelationOid(input, AccessShareLock);
+		if (get_rel_relkind(input) == RELKIND_PARTITIONED_TABLE && reads_inputs(derivation->tree))
+			find_all_inheritors(input, AccessShareLock, NULL);
+	}
 	repl_derived_lock(derivation->table.relation);
 	return repl_derivation_get(id);
 }
@@ -250,7 +262,7 @@ repl_settle_all(void)
 
 /* "seen" keeps a table that is read along many ways from being visited as often. */
 static void
-settle_with_inputs(int id, List **seen)
+settle_with_inputs(int id, CommandId reader, List **seen)
 {
 	Derivation *derivation = list_member_int(*seen, id) ? NULL : repl_derivation_get(id);
 	List *inputs = derivation == NULL ? NIL : list_copy(derivation->table.inputs);
@@ -262,19 +274,28 @@ settle_with_inputs(int id, List **seen)
 
 		LockRelationOid(input, AccessShareLock);
 		if (repl_guarded_id(input) != 0)
-			settle_with_inputs(repl_guarded_id(input), seen);
+			settle_with_inputs(repl_guarded_id(input), reader, seen);
 	}
-	if (repl_backlog_exists(id))
+	if (repl_backlog_since(id) < reader)
 		settle(id, false);
 }
 
-CommandId
-repl_settle_to_read(int id)
+static CommandId
+effect_for(const Settled *entry, CommandId reader)
 {
-	CommandId command = FirstCommandId;
+	for (int i = list_length(entry->causes) - 1; i >= 0; i--)
+		if ((CommandId) list_nth_int(entry->causes, i) < reader)
+			return (CommandId) list_nth_int(entry->effects, i);
+	return FirstCommandId;
+}
+
+CommandId
+repl_settle_to_read(int id, CommandId reader)
+{
+	CommandId command = reader;
 	List *seen = NIL;
 
-	settle_with_inputs(id, &seen);
+	settle_with_inputs(id, reader, &seen);
 	foreach_item (Settled, entry, settled)
 	{
 		if (!list_member_int(seen, entry->id))
@@ -285,7 +306,7 @@ repl_settle_to_read(int id)
 				errmsg("could not serialize access to a derived table that another transaction "
 					   "has changed too"),
 				errhint("Run the transaction again, or read the table after it has committed."));
-		command = Max(command, entry->command);
+		command = Max(command, effect_for(entry, reader));
 	}
 	return command;
 }
@@ -301,6 +322,19 @@ repl_settle_anew(int id)
 	settle(id, true);
 }
 
+/* Marking the command as used gives the next one a higher number. */
+CommandId
+repl_settle_current_command(void)
+{
+	return is_settling ? cause : GetCurrentCommandId(true);
+}
+
+bool
+repl_settle_is_running(void)
+{
+	return is_settling;
+}
+
 bool
 repl_settle_concerns_readers(void)
 {
@@ -310,8 +344,6 @@ repl_settle_concerns_readers(void)
 static void
 end_transaction(XactEvent event, void *arg)
 {
-	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
-		repl_settle_all();
 	settled = NIL;
 }
 

@@ -130,9 +130,12 @@ bind_columns(Node *node, ParseState *parser)
 		const Var *column = (Var *) node;
 		Node *bound = colNameToVar(parser, psprintf("c%d", column->varattno), false, -1);
 
-		if (bound == NULL || exprType(bound) != column->vartype)
+		if (bound == NULL || getBaseType(exprType(bound)) != getBaseType(column->vartype))
 			elog(ERROR, "column %d of a derived table's query is out of reach", column->varattno);
-		return bound;
+		if (exprType(bound) == column->vartype)
+			return bound;
+		return (Node *) makeRelabelType((Expr *) bound, column->vartype, column->vartypmod,
+										column->varcollid, COERCE_IMPLICIT_CAST);
 	}
 	parser->p_hasAggs |= IsA(node, Aggref);
 	return expression_tree_mutator(node, bind_columns, parser);
