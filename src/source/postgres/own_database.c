@@ -33,7 +33,9 @@ own_host(void)
 	{
 		char *folder = linitial(hosts);
 
-		return folder[0] == '@' ? folder : make_absolute_path(folder);
+		/* Not make_absolute_path(), whose result no memory context would free. */
+		return folder[0] == '@' || is_absolute_path(folder) ? folder
+															: psprintf("%s/%s", DataDir, folder);
 	}
 	if (SplitGUCList(pstrdup(ListenAddresses), ',', &hosts) && hosts != NIL &&
 		strcmp(linitial(hosts), "*") != 0)
