@@ -58,6 +58,8 @@ begin(void)
 	repl_setting_override("search_path", "pg_catalog, pg_temp");
 	/* A plan is kept, and these tables grow a thousandfold between two runs of ANALYZE. */
 	repl_setting_override("enable_seqscan", "off");
+	/* A bitmap scan reads all of a queue to find its head, and never marks dead entries. */
+	repl_setting_override("enable_bitmapscan", "off");
 	repl_setting_override("jit", "off");
 	SPI_connect();
 	PushActiveSnapshot(GetLatestSnapshot());

@@ -40,11 +40,15 @@ adopt_progress(Run *run, FlowTable *table, const TableProgress *stored)
 void
 repl_phase_refresh(Run *run)
 {
-	List *released = repl_tables_not_syncing(run->flow->id);
+	List *ids = repl_tables_not_syncing(run->flow->id);
+	Bitmapset *released = NULL;
+
+	for (int i = 0; i < list_length(ids); i++)
+		released = bms_add_member(released, list_nth_int(ids, i));
 
 	foreach_item (FlowTable, table, run->tables)
 	{
-		if (table->progress.phase != PHASE_SYNCING || !list_member_int(released, table->id))
+		if (table->progress.phase != PHASE_SYNCING || !bms_is_member(table->id, released))
 			continue;
 
 		TableProgress stored = repl_table_read_progress(table->id);
