@@ -43,8 +43,11 @@ leaf_joins_sql(const PgSource *source)
 	return psprintf(
 		"LEFT JOIN pg_publication_rel r ON r.prrelid = l.oid"
 		"   AND r.prpubid = (SELECT oid FROM pg_publication WHERE pubname = %s)"
-		" LEFT JOIN LATERAL (SELECT identity, index FROM remembered"
-		"   WHERE l.relreplident = 'f' AND relid = l.oid ORDER BY publication LIMIT 1) m ON true"
+		/* An object is searched by its keys, where a CTE would be read again for each table. */
+		" LEFT JOIN LATERAL (SELECT entry ->> 0 AS identity, (entry ->> 1)::oid AS index"
+		"   FROM (SELECT (SELECT jsonb_object_agg(relid, jsonb_build_array(identity, index)"
+		"       ORDER BY publication DESC) FROM remembered) -> l.oid::text AS entry) found"
+		"   WHERE l.relreplident = 'f' OFFSET 0) m ON true"
 		" CROSS JOIN LATERAL (SELECT coalesce(m.identity, l.relreplident::text) AS identity,"
 		"   coalesce(m.index, (SELECT indexrelid FROM pg_index"
 		"     WHERE indrelid = l.oid AND indisreplident), 0) AS index,"
@@ -130,9 +133,11 @@ static const char restore_clause_sql[] =
 
 /* Column lists and row filters came with version 15, hence the detour through JSON. */
 static const char column_list_sql[] =
-	"(SELECT min(p.pubname::text) FROM pg_publication_rel o JOIN pg_publication p ON p.oid = o.prpubid"
-	" WHERE o.prrelid = ANY (l.oid || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(l.oid)))"
-	"   AND o.oid IS DISTINCT FROM r.oid AND (p.pubupdate OR p.pubdelete)"
+	"(SELECT min(p.pubname::text)"
+	" FROM (SELECT l.oid UNION ALL SELECT relid::oid FROM pg_partition_ancestors(l.oid)) up (oid),"
+	"   LATERAL (SELECT * FROM pg_publication_rel WHERE prrelid = up.oid OFFSET 0) o"
+	"   JOIN pg_publication p ON p.oid = o.prpubid"
+	" WHERE o.oid IS DISTINCT FROM r.oid AND (p.pubupdate OR p.pubdelete)"
 	"   AND to_json(o) ->> 'prattrs' IS NOT NULL)";
 
 /* Only 18 has "pubgencols".  There, FULL needs every publication to have the stored columns. */
