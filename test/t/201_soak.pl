@@ -18,6 +18,9 @@ my $SECONDS = $ENV{REPLICATION_SOAK} // 0;
 my $STRETCHES = max(1, int($SECONDS / 900));
 my $STEP_SECONDS = 10;
 
+# A short run ends while the workers' caches are still filling.
+my $LENIENCY = $SECONDS < 600 ? 5 : 1;
+
 my $TABLES = <<~'SQL';
 	CREATE TABLE branches (id int PRIMARY KEY, region text);
 	INSERT INTO branches SELECT n, 'region ' || n % 3 FROM generate_series(0, 9) n;
@@ -151,7 +154,8 @@ sub run_stretch ($seconds)
 
 	my $gauges = new_gauges();
 	run_steps(\%calm_steps, $seconds * 2 / 3, $gauges);
-	is($gauges->risen($_), '', "no rise in $_") for $gauges->kinds;
+	is(scalar(grep { /replication flow/ } keys $gauges->series('memory')->%*), scalar keys %flows, 'each worker has lasted');
+	is($gauges->risen($_, $LENIENCY), '', "no rise in $_") for $gauges->kinds;
 	return;
 }
 

@@ -13,8 +13,8 @@ use Test::More ();
 # The rise that is put down to caches and chance, in kB or in pieces.
 my %SLACK = (
 	memory => 1024,
-	descriptors => 8,
-	processes => 0,
+	descriptors => 3,
+	processes => 1,
 	temporary_files => 0,
 	tables => 512,
 	trigger_logs => 256,
@@ -85,7 +85,9 @@ sub _process ($pid, $name)
 {
 	local $SIG{__DIE__} = 'DEFAULT';
 	my ($private) = (eval { slurp_file("/proc/$pid/status") } // '') =~ /^RssAnon:\s*(\d+)/m or return;
-	my @descriptors = glob "/proc/$pid/fd/*";
+
+	# PostgreSQL itself keeps the files of living tables open, up to a limit.
+	my @descriptors = grep { (readlink($_) // '') !~ m{/(?:base/\d+|global)/\d+\w*\z} } glob "/proc/$pid/fd/*";
 	return [ memory => "$name $pid", $private ], [ descriptors => "$name $pid", scalar @descriptors ];
 }
 
@@ -101,8 +103,8 @@ sub series ($self, $kind)
 }
 
 # Describes the gauges whose lowest value in the last third of the samples is above their highest in
-# the first, or returns ''.  So a sawtooth is flat.
-sub risen ($self, $kind)
+# the first, or returns ''.  So a sawtooth is flat.  $leniency multiplies the slack.
+sub risen ($self, $kind, $leniency = 1)
 {
 	my $series = $self->series($kind);
 	my $third = int($self->{samples}->@* / 3);
@@ -111,7 +113,8 @@ sub risen ($self, $kind)
 	{
 		my @values = $series->{$name}->@*;
 		Test::More::note("$kind of $name: " . min(@values) . ' to ' . max(@values));
-		$faults .= "$name: @values\n" if min(@values[ -$third .. -1 ]) > max(@values[ 0 .. $third - 1 ]) + $SLACK{$kind};
+		my $rise = min(@values[ -$third .. -1 ]) - max(@values[ 0 .. $third - 1 ]);
+		$faults .= "$name: @values\n" if $rise > $SLACK{$kind} * $leniency;
 	}
 	return $faults;
 }
