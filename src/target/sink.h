@@ -203,6 +203,8 @@ struct Sink
 	int linger_ms;
 	/* A parcel ends once its rows take about this many bytes in memory. */
 	int64 parcel_bytes;
+	/* For a target that counts its writes: the least of a source table that makes a part. */
+	int64 part_bytes;
 	/* Each commit() must take all tables from one committed state of the source to another. */
 	bool is_atomic;
 	/* The old_row of an update may then be its new one, which halves the outbox. */

@@ -301,7 +301,9 @@ range_bytes(const Flow *flow)
 {
 	int64 bytes = (int64) repl_range_size_kb * 1024;
 
-	return flow->max_load_rate == 0 ? bytes : Min(bytes, flow->max_load_rate * ASSUMED_ROW_BYTES);
+	if (flow->max_load_rate != 0)
+		bytes = Min(bytes, flow->max_load_rate * ASSUMED_ROW_BYTES);
+	return flow->target == NULL ? bytes : Max(bytes, repl_flow_sink(flow)->part_bytes);
 }
 
 static void

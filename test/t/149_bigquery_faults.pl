@@ -203,7 +203,11 @@ subtest 'changes gather, and the jobs of tables run side by side' => sub {
 
 subtest 'a first load that is cut' => sub {
 	$target_server->configure('replication.range_size' => '16kB');
-	my $cut = numbers(cut => 2000);
+	my $whole = numbers(whole => 2000)->start->sync;
+	is(scalar $mock->jobs('whole.t'), 1, 'small ranges do not use up the quota');
+	$whole->drop;
+
+	my $cut = numbers(cut => 2000, server => { load_size => '16kB' });
 	my $theirs = { id => -1, __operation_type => 'L', __timestamp => '2020-01-01T00:00:00.5+00:00' };
 
 	# One job outlives its process, and the next load must wait for it.
@@ -234,7 +238,7 @@ subtest 'a first load that is cut' => sub {
 	$cut->finish;
 
 	$mock->order(create => { name => 'found.t', fields => [] });
-	my $found = numbers(found => 2000);
+	my $found = numbers(found => 2000, server => { load_size => '16kB' });
 	$mock->order(fate => { skip => 1, times => 1, held => 1 });
 	await_order($found->start, 'held');
 	end_workers($found);

@@ -275,6 +275,7 @@ repl_bigquery_sink_open(const SinkConfig *config)
 		.config = *config,
 		.linger_ms = self->client->options.load_interval_ms,
 		.parcel_bytes = self->client->options.load_size,
+		.part_bytes = self->client->options.load_size,
 		.ignores_old_rows = true,
 	};
 	return &self->sink;
