@@ -254,8 +254,11 @@ lay_out_columns(Pipeline *pipeline)
 Phrase
 repl_projection_phrase(const Pipeline *pipeline, const Shape *shape, SearchPath path)
 {
-	return repl_pipeline_phrase(pipeline, "projection",
-								shape->projection != NULL ? shape->projection : "*", path);
+	Phrase phrase = repl_pipeline_phrase(pipeline, "projection",
+										 shape->projection != NULL ? shape->projection : "*", path);
+
+	phrase.remedy = WORDING_REMEDY;
+	return phrase;
 }
 
 void
