@@ -125,6 +125,8 @@ to_table(List *rows)
 DerivedTable *
 repl_derived_read(int id)
 {
+	if (!repl_derived_may_exist())
+		return NULL;
 	return to_table(QUERY(DEFINITION " WHERE id = $1::int", repl_number(id)));
 }
 

@@ -129,6 +129,8 @@ sub test_transactions ()
 		'BEGIN; INSERT INTO orders VALUES (20, 2, 1); SAVEPOINT s; SELECT verify(); ROLLBACK TO s; COMMIT',
 		'BEGIN; SET LOCAL work_mem = 64; INSERT INTO orders SELECT n, 2, n FROM generate_series(100, 3000) n; SAVEPOINT s;'
 		  . 'DELETE FROM orders; SELECT verify(); ROLLBACK TO s; DELETE FROM orders WHERE id > 110; COMMIT',
+		'DO $$ BEGIN FOR n IN 1..60 LOOP BEGIN INSERT INTO orders VALUES (-n, CASE WHEN n % 7 = 0 THEN 2 ELSE 99 END, n);'
+		  . 'EXCEPTION WHEN foreign_key_violation THEN IF n % 10 = 0 THEN PERFORM verify(); END IF; END; END LOOP; END $$',
 		q{BEGIN; INSERT INTO orders VALUES (21, 3, 1); PREPARE TRANSACTION 'p'; SELECT verify(); COMMIT PREPARED 'p'},
 		'CREATE FUNCTION checks() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM verify(); RETURN NEW; END $$;'
 		  . 'CREATE TRIGGER a BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION checks();'
@@ -405,7 +407,8 @@ sub test_restore ()
 	follows($copy, 'which are kept again', 'INSERT INTO p VALUES (3); UPDATE orders SET amount = 4');
 	refused($copy, 'DROP TABLE orders', qr/table sales depends/);
 	check_drops($copy, 'sales', 'customers');
-	is(shop()->sql(q{DROP EXTENSION replication CASCADE; DELETE FROM orders; SELECT to_regclass('sales')}),
+	is(shop()->sql(q{BEGIN; UPDATE orders SET amount = 1; DROP EXTENSION replication CASCADE; COMMIT;
+		DELETE FROM orders; SELECT to_regclass('sales')}),
 		'', 'derived tables go with the extension');
 	return;
 }

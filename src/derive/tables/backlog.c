@@ -37,7 +37,7 @@ struct Backlog
 	bool is_torn; /* an error has interrupted work on the log, which is of no use since */
 	Span due;
 	CommandId since; /* no row that is due is older */
-	List *voids;	 /* of Span, in order */
+	List *voids;	 /* of Span, in order and apart */
 	SubTransactionId saved_in;
 };
 
@@ -97,7 +97,12 @@ roll_back(const Savepoint *savepoint)
 		pfree(llast(backlog->voids));
 		backlog->voids = list_delete_last(backlog->voids);
 	}
-	if (kept < backlog->due.end)
+
+	Span *last = backlog->voids == NIL ? NULL : llast(backlog->voids);
+
+	if (last != NULL && last->end >= kept)
+		last->end = backlog->due.end;
+	else if (kept < backlog->due.end)
 		*(Span *) append_new(&backlog->voids, sizeof(Span)) = (Span){kept, backlog->due.end};
 	backlog->due.start = savepoint->due.start;
 	backlog->since = savepoint->since;
@@ -261,16 +266,9 @@ repl_backlog_upset(int id)
 static bool
 has_rows(const Backlog *backlog)
 {
-	int64 end = backlog->due.end;
+	const Span *last = backlog->voids == NIL ? NULL : llast(backlog->voids);
+	int64 end = last != NULL && last->end == backlog->due.end ? last->start : backlog->due.end;
 
-	for (int i = list_length(backlog->voids) - 1; i >= 0 && end > backlog->due.start; i--)
-	{
-		const Span *span = list_nth(backlog->voids, i);
-
-		if (span->end < end)
-			break;
-		end = span->start;
-	}
 	return end > backlog->due.start;
 }
 

@@ -21,7 +21,6 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
-#include "catalog/records.h"
 #include "derive/tables/derivation.h"
 #include "derive/tables/derived.h"
 
@@ -192,7 +191,7 @@ repl_derived_forget_dropped(void)
 
 		dropped = list_delete_last(dropped);
 
-		DerivedTable *table = repl_catalog_exists() ? repl_derived_read(id) : NULL;
+		DerivedTable *table = repl_derived_read(id);
 
 		if (table == NULL || get_rel_name(table->definition) != NULL)
 			continue;
