@@ -53,6 +53,7 @@ repl_flow_connect(const Flow *flow, bool streams, void (*on_wait)(const char *))
 		.user = flow->owner,
 		.flow = flow->name,
 		.capture_name = flow->capture_name != NULL ? flow->capture_name : new_capture_name(),
+		.is_name_new = flow->capture_name == NULL,
 		.capture = streams ? flow->capture : CAPTURE_NONE,
 		.by_wrapper = needs_wrapper(flow),
 		.encoding = flow->encoding,

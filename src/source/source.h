@@ -48,6 +48,7 @@ typedef struct SourceConfig
 	Oid user;				  /* whose user mapping and rights apply */
 	const char *flow;		  /* for messages and the source's activity view */
 	const char *capture_name; /* "replication_" and hex digits; prefix of all that we create */
+	bool is_name_new;		  /* the capture_name has just been made up */
 	Capture capture;
 	bool by_wrapper;	  /* it is read through foreign tables, even if we know its protocol */
 	int encoding;		  /* what the source's bytes really are, or -1 to believe the source */
@@ -259,6 +260,8 @@ typedef struct SourceMethods
 	 * be this cluster.  They keep trying, through on_wait, while other sessions are in the way.
 	 */
 
+	/* Optional.  A hint that open_stream() is to come. */
+	void (*expect_stream)(Source *source);
 	/* The SourceObjects that install() and capture() would leave, or have left, for "feeds". */
 	List *(*objects)(Source *source, List *feeds);
 	/* Replaces the flow's own capture objects with fresh ones, and returns the first position. */
@@ -277,6 +280,8 @@ typedef struct SourceMethods
 	 * Snapshots.  One at a time; the other calls go on working beside it.
 	 */
 
+	/* Optional.  A hint that begin_snapshot() is to come, with other calls beside it. */
+	void (*expect_snapshot)(Source *source);
 	/* Contains every transaction that read() has delivered.  Lasts until end_snapshot(). */
 	SourceSnapshot (*begin_snapshot)(Source *source);
 	/* From now on, scans see another process's snapshot, and need that process no longer. */

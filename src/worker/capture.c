@@ -71,6 +71,7 @@ install(Run *run)
 		run->is_stale = true;
 		return;
 	}
+	repl_run_expect_stream(run);
 	flow->capture_name = source->config.capture_name;
 	repl_capture_lose(run, NULL);
 	repl_objects_store(flow->id, source->methods->objects(source, NIL), false);

@@ -103,7 +103,7 @@ remove_capture(Run *run)
 	announce(run);
 	if (run->flow->capture_name == NULL || run->flow->is_held)
 		return;
-	repl_run_connect(run);
+	repl_run_connect(run, false);
 	repl_capture_remove(run);
 }
 
@@ -157,7 +157,7 @@ patrol(Run *run)
 	if (run->flow->position != NULL && repl_my_slot->patrol != 0)
 	{
 		worker.is_patrol = true;
-		repl_run_connect(run);
+		repl_run_connect(run, false);
 		repl_capture_enforce_limit(run);
 		repl_capture_tend(run);
 	}
@@ -198,7 +198,7 @@ work(void *arg)
 	else
 	{
 		repl_my_slot->patrol = 0;
-		repl_run_connect(run);
+		repl_run_connect(run, repl_my_slot->doze.milliseconds == 0);
 		worker.due = repl_run(run);
 	}
 }

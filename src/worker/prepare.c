@@ -75,7 +75,14 @@ follow_failover(Run *run)
 }
 
 void
-repl_run_connect(Run *run)
+repl_run_expect_stream(Run *run)
+{
+	if (run->source->methods->expect_stream != NULL)
+		run->source->methods->expect_stream(run->source);
+}
+
+void
+repl_run_connect(Run *run, bool will_run)
 {
 	Flow *flow = run->flow;
 
@@ -85,6 +92,8 @@ repl_run_connect(Run *run)
 	run->source =
 		repl_flow_connect(flow, run->streams || flow->capture_name != NULL, repl_report_blocker);
 	run->access_mark = repl_run_access_mark(run);
+	if (will_run && run->streams && flow->position != NULL)
+		repl_run_expect_stream(run);
 
 	const char *identity = run->source->methods->identity(run->source);
 	bool known = flow->source_identity != NULL;

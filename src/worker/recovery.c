@@ -92,7 +92,7 @@ repl_recover(Run *run, const Fault *fault)
 
 	if (!recovered && fault->table == 0)
 		return false;
-	repl_run_connect(run);
+	repl_run_connect(run, false);
 	repl_run_plan(run);
 	repl_transaction_begin();
 

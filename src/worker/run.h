@@ -108,7 +108,8 @@ extern void repl_poll(Run *run);
 /* Changes with all that the connections to source and target are made from. */
 extern uint64 repl_run_access_mark(const Run *run);
 /* Connects, and makes sure that the source is the one we knew. */
-extern void repl_run_connect(Run *run);
+extern void repl_run_connect(Run *run, bool will_run);
+extern void repl_run_expect_stream(Run *run);
 /* Builds the routes, creating and altering targets as needed. */
 extern void repl_run_plan(Run *run);
 extern void repl_run_open_stream(Run *run);

@@ -356,6 +356,8 @@ repl_sync_plan(Sync *sync)
 	repl_process_report(sync->flow, "capturing tables");
 	repl_transaction_begin();
 	open_routes(&plan, releases);
+	if (plan.syncing != NIL && sync->source->methods->expect_snapshot != NULL)
+		sync->source->methods->expect_snapshot(sync->source);
 	repl_transaction_commit();
 	if (streams)
 		capture_tables(&plan);

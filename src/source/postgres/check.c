@@ -16,21 +16,24 @@ repl_pg_has_error(List *findings)
 	return false;
 }
 
-List *
-repl_pg_check_requirements(PgSource *source, const Requirement *requirements)
+Question *
+repl_pg_pose_requirements(PgSource *source, const Requirement *requirements)
 {
 	List *conditions = NIL;
-	List *findings = NIL;
 
 	for (const Requirement *each = requirements; each->unmet_sql != NULL; each++)
 		conditions = lappend(conditions, (char *) each->unmet_sql);
+	return repl_pg_pose(source, psprintf("SELECT %s FROM (SELECT %s::name AS ours) flow",
+										 repl_text_join(conditions, ", ", false),
+										 repl_pg_literal(source->base.config.capture_name)));
+}
 
-	Answer *answer =
-		repl_pg_ask(source, psprintf("SELECT %s FROM (SELECT %s::name AS ours) flow",
-									 repl_text_join(conditions, ", ", false),
-									 repl_pg_literal(source->base.config.capture_name)));
+List *
+repl_pg_unmet_requirements(const Answer *answer, const Requirement *requirements)
+{
+	List *findings = NIL;
 
-	for (int i = 0; i < list_length(conditions); i++)
+	for (int i = 0; requirements[i].unmet_sql != NULL; i++)
 	{
 		const Requirement *unmet = &requirements[i];
 
@@ -96,14 +99,14 @@ wanted_row(const Feed *feed, int place)
 					repl_text_join(ids, ",", false));
 }
 
-static Answer *
-ask_about_reading(PgSource *source, List *feeds)
+static Question *
+pose_reading(PgSource *source, List *feeds)
 {
 	List *rows = NIL;
 
 	foreach_item (Feed, feed, feeds)
 		rows = lappend(rows, wanted_row(feed, list_length(rows)));
-	return repl_pg_ask(
+	return repl_pg_pose(
 		source,
 		psprintf(
 			"SELECT quote_ident(current_user), c.oid IS NULL, c.relnamespace::regnamespace,"
@@ -147,6 +150,7 @@ List *
 repl_pg_check(Source *source, List *feeds)
 {
 	PgSource *self = (PgSource *) source;
+	Question *reading = feeds == NIL ? NULL : pose_reading(self, feeds);
 	List *findings = self->capture->check(source, feeds);
 
 	if (self->fell_back)
@@ -154,7 +158,7 @@ repl_pg_check(Source *source, List *feeds)
 	if (feeds == NIL)
 		return findings;
 
-	Answer *answer = ask_about_reading(self, feeds);
+	Answer *answer = repl_pg_hear(self, reading);
 	int row = 0;
 
 	foreach_item (Feed, feed, feeds)

@@ -2,6 +2,9 @@
  * connect.c
  *	  Opens connections, pins their settings, and closes them.
  *
+ * Opening takes several round trips, so a connection that will be needed can be dialled ahead.
+ * Such a spare raises no error: if it fails, we dial again when the need comes.
+ *
  * Closing also happens during error cleanup and at process exit, so it neither throws nor waits
  * for long.
  */
@@ -20,6 +23,8 @@
 
 #define OLDEST_VERSION 140000
 #define CANCEL_TIMEOUT_MS 800
+#define SPARE_LOGIN_MS 2000
+#define SPARE_POLL_MS 1
 
 /* Whatever the role or database sets must not end our sessions, or change what they do. */
 static const Setting session_settings[] = {
@@ -93,28 +98,21 @@ milliseconds_until(TimestampTz deadline)
 	return TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
 }
 
-static void
-log_in(const Endpoint *endpoint, PGconn *pg)
+static Connection *
+dial(Endpoint *endpoint, bool replication)
 {
-	TimestampTz deadline = GetCurrentTimestamp() + endpoint->connect_timeout * USECS_PER_SEC;
-	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
+	Connection *connection = register_connection(endpoint);
+
+	connection->is_replication = replication;
+	connection->pg = repl_pg_endpoint_dial(endpoint, replication);
+	connection->dialled = GetCurrentTimestamp();
+	connection->login =
+		PQstatus(connection->pg) == CONNECTION_BAD ? PGRES_POLLING_FAILED : PGRES_POLLING_WRITING;
 
 	/* Only verbose messages tell the SQLSTATE of a refusal. */
-	PQsetErrorVerbosity(pg, PQERRORS_VERBOSE);
-	PQsetNoticeProcessor(pg, ignore_notice, NULL);
-	while (status != PGRES_POLLING_OK)
-	{
-		int event = status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE;
-
-		if (status == PGRES_POLLING_FAILED || PQstatus(pg) == CONNECTION_BAD)
-			repl_pg_fail_to_connect(endpoint, pg);
-		if (repl_source_wait_socket(PQsocket(pg), event, milliseconds_until(deadline)) == 0)
-			repl_pg_fail_to_connect(endpoint, NULL);
-		status = PQconnectPoll(pg);
-	}
-	PQsetErrorVerbosity(pg, PQERRORS_DEFAULT);
-	PQsetnonblocking(pg, true);
-	repl_pg_endpoint_check_login(endpoint, pg);
+	PQsetErrorVerbosity(connection->pg, PQERRORS_VERBOSE);
+	PQsetNoticeProcessor(connection->pg, ignore_notice, NULL);
+	return connection;
 }
 
 static void
@@ -145,37 +143,147 @@ add_settings(List *rows, const Setting *settings)
 }
 
 /* Start-up options would save the round trip, but poolers drop them and PGTZ overrides them. */
-static void
-pin_settings(Connection *connection, bool replication)
+static char *
+settings_sql(const Connection *connection)
 {
 	List *rows = add_settings(add_settings(NIL, repl_pinned_settings), session_settings);
 
 	rows = add_settings(rows, connection->endpoint->is_target ? target_settings : source_settings);
-	if (replication)
+	if (connection->is_replication)
 		rows = add_settings(rows, replication_settings);
+	return psprintf("SET statement_timeout = 0;"
+					" SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config(name, value, false)"
+					" FROM (VALUES %s) setting (name, value)"
+					" WHERE pg_catalog.current_setting(name, true) IS NOT NULL",
+					repl_text_join(rows, ", ", false));
+}
 
-	Answer *answer = repl_pg_query(
-		connection,
-		psprintf("SET statement_timeout = 0;"
-				 " SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config(name, value, false)"
-				 " FROM (VALUES %s) setting (name, value)"
-				 " WHERE pg_catalog.current_setting(name, true) IS NOT NULL",
-				 repl_text_join(rows, ", ", false)));
+static bool
+is_logging_in(const Connection *connection)
+{
+	return connection->login != PGRES_POLLING_OK && connection->login != PGRES_POLLING_FAILED;
+}
 
-	connection->pid = (int) repl_pg_integer(answer, 0, 0);
+/* For a socket that is ready.  The last step sends the settings. */
+static void
+take_login_step(Connection *connection)
+{
+	PGconn *pg = connection->pg;
+
+	connection->login = PQconnectPoll(pg);
+	if (connection->login != PGRES_POLLING_OK)
+		return;
+	PQsetErrorVerbosity(pg, PQERRORS_DEFAULT);
+	PQsetnonblocking(pg, true);
+	if (!PQsendQuery(pg, settings_sql(connection)))
+		connection->login = PGRES_POLLING_FAILED;
+}
+
+/* A server does not wait for ever for a login that we have neglected. */
+static void
+advance_spare(Connection *spare)
+{
+	struct pollfd socket = {.fd = PQsocket(spare->pg),
+							.events = spare->login == PGRES_POLLING_READING ? POLLIN : POLLOUT};
+
+	if (TimestampDifferenceExceeds(spare->dialled, GetCurrentTimestamp(), SPARE_LOGIN_MS))
+		spare->login = PGRES_POLLING_FAILED;
+	else if (poll(&socket, 1, 0) > 0)
+		take_login_step(spare);
+}
+
+/* Returns whether any is still logging in. */
+static bool
+advance_spares(void)
+{
+	dlist_iter iter;
+	bool any = false;
+
+	dlist_foreach (iter, &open_connections)
+	{
+		Connection *connection = dlist_container(Connection, node, iter.cur);
+
+		if (!connection->is_spare || !is_logging_in(connection))
+			continue;
+		advance_spare(connection);
+		any |= is_logging_in(connection);
+	}
+	return any;
+}
+
+int
+repl_pg_wait_socket(PGconn *pg, int events, long milliseconds)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
+
+	while (advance_spares() && milliseconds_until(deadline) > SPARE_POLL_MS)
+	{
+		int occurred = repl_source_wait_socket(PQsocket(pg), events, SPARE_POLL_MS);
+
+		if (occurred != 0)
+			return occurred;
+	}
+	return repl_source_wait_socket(PQsocket(pg), events, milliseconds_until(deadline));
+}
+
+void
+repl_pg_dial_ahead(Endpoint *endpoint, bool replication)
+{
+	dial(endpoint, replication)->is_spare = true;
+}
+
+static Connection *
+take_spare(const Endpoint *endpoint, bool replication)
+{
+	dlist_mutable_iter iter;
+
+	advance_spares();
+	dlist_foreach_modify (iter, &open_connections)
+	{
+		Connection *spare = dlist_container(Connection, node, iter.cur);
+
+		if (!spare->is_spare || spare->endpoint != endpoint || spare->is_replication != replication)
+			continue;
+		spare->is_spare = false;
+		if (spare->login != PGRES_POLLING_FAILED)
+			return spare;
+		repl_pg_disconnect(spare);
+	}
+	return NULL;
+}
+
+static void
+log_in(Connection *connection)
+{
+	const Endpoint *endpoint = connection->endpoint;
+	TimestampTz deadline = GetCurrentTimestamp() + endpoint->connect_timeout * USECS_PER_SEC;
+
+	while (is_logging_in(connection))
+	{
+		int event =
+			connection->login == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE;
+
+		if (repl_pg_wait_socket(connection->pg, event, milliseconds_until(deadline)) == 0)
+			repl_pg_fail_to_connect(endpoint, NULL);
+		take_login_step(connection);
+	}
+	if (connection->login == PGRES_POLLING_FAILED)
+		repl_pg_fail_to_connect(endpoint, connection->pg);
+	repl_pg_endpoint_check_login(endpoint, connection->pg);
 }
 
 Connection *
 repl_pg_connect(Endpoint *endpoint, bool replication)
 {
-	Connection *connection = register_connection(endpoint);
+	Connection *connection = take_spare(endpoint, replication);
 
-	connection->pg = repl_pg_endpoint_dial(endpoint, replication);
-	log_in(endpoint, connection->pg);
+	if (connection == NULL)
+		connection = dial(endpoint, replication);
+	log_in(connection);
 	require_version(endpoint, connection->pg);
 	if (endpoint->encoding < 0)
 		endpoint->encoding = declared_encoding(connection->pg);
-	pin_settings(connection, replication);
+	connection->pid = (int) repl_pg_integer(repl_pg_finish(connection), 0, 0);
 	return connection;
 }
 

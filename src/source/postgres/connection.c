@@ -61,7 +61,7 @@ await_socket(Connection *connection, int events)
 
 	if (PQsocket(connection->pg) < 0)
 		repl_pg_fail(connection, NULL);
-	while (repl_source_wait_socket(PQsocket(connection->pg), events, interval) == 0)
+	while (repl_pg_wait_socket(connection->pg, events, interval) == 0)
 	{
 		silence = watched && is_working(connection) ? 0 : silence + interval;
 		if (silence >= timeout)
@@ -84,11 +84,21 @@ flush(Connection *connection)
 void
 repl_pg_send(Connection *connection, const char *sql)
 {
+	if (connection->is_told)
+		repl_pg_finish(connection);
 	if (!PQsendQuery(connection->pg,
 					 pg_server_to_any(sql, (int) strlen(sql), connection->endpoint->encoding)))
 		repl_pg_fail(connection, NULL);
 	connection->needs_cancel = true;
 	flush(connection);
+}
+
+void
+repl_pg_tell(Connection *connection, const char *sql)
+{
+	repl_pg_send(connection, sql);
+	connection->needs_cancel = false;
+	connection->is_told = true;
 }
 
 void
@@ -118,7 +128,7 @@ repl_pg_next_result(Connection *connection)
 		await_socket(connection, WL_SOCKET_READABLE);
 	connection->result = PQgetResult(connection->pg);
 	if (connection->result == NULL)
-		connection->needs_cancel = false;
+		connection->needs_cancel = connection->is_told = false;
 	return connection->result;
 }
 

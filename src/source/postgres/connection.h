@@ -9,6 +9,7 @@
 #ifndef REPL_PG_CONNECTION_H
 #define REPL_PG_CONNECTION_H
 
+#include "datatype/timestamp.h"
 #include "foreign/foreign.h"
 #include "lib/ilist.h"
 #include "libpq-fe.h"
@@ -50,6 +51,11 @@ struct Connection
 {
 	Endpoint *endpoint;
 	PGconn *pg;
+	bool is_replication;
+	bool is_spare; /* dialled ahead, and not yet asked for */
+	PostgresPollingStatusType login;
+	TimestampTz dialled;
+	bool is_told;	   /* the results of repl_pg_tell() are still to come */
 	int pid;		   /* of the source's process */
 	bool needs_cancel; /* a statement may be running that would not notice our leaving */
 	Watch watch;	   /* optional */
@@ -78,6 +84,10 @@ extern void repl_pg_endpoint_check_login(const Endpoint *endpoint, PGconn *pg);
 /* connect.c */
 
 extern Connection *repl_pg_connect(Endpoint *endpoint, bool replication);
+/* Starts a connection for a later repl_pg_connect().  It opens while we wait on others. */
+extern void repl_pg_dial_ahead(Endpoint *endpoint, bool replication);
+/* As repl_source_wait_socket(), and meanwhile opens what was dialled ahead. */
+extern int repl_pg_wait_socket(PGconn *pg, int events, long milliseconds);
 /* These cancel what is running, and never throw. */
 extern void repl_pg_disconnect(Connection *connection);
 extern void repl_pg_disconnect_all(const Endpoint *endpoint);
@@ -91,8 +101,10 @@ extern bool repl_pg_is_busy(const Connection *connection, Connection *observer);
 
 /* Runs any number of statements, and returns the last result set. */
 extern Answer *repl_pg_query(Connection *connection, const char *sql);
+/* Runs a brief command without waiting for it.  If it fails, the next statement does. */
+extern void repl_pg_tell(Connection *connection, const char *sql);
 
-/* The same in steps.  A result lives until the next; NULL follows the last. */
+/* A query in steps.  A result lives until the next; NULL follows the last. */
 extern void repl_pg_send(Connection *connection, const char *sql);
 extern PGresult *repl_pg_next_result(Connection *connection);
 extern PGresult *repl_pg_expect(Connection *connection, ExecStatusType status);

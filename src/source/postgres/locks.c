@@ -19,6 +19,7 @@
 #define LONGEST_POLL_PAUSE_MS 250
 /* The advisory lock that flows take turns by; "repl" in ASCII. */
 #define TURN_KEY "1919250540, 1"
+#define TAKE_TURN_SQL "SELECT pg_try_advisory_lock(" TURN_KEY ")"
 
 void
 repl_pg_report_wait(PgSource *source, const char *blocker)
@@ -131,7 +132,7 @@ take_steps(Connection *control, List *steps)
 static const char *
 take_turn(PgSource *source, void *arg)
 {
-	Answer *answer = repl_pg_ask(source, "SELECT pg_try_advisory_lock(" TURN_KEY ")");
+	Answer *answer = repl_pg_ask(source, TAKE_TURN_SQL);
 
 	return repl_pg_flag(answer, 0, 0) ? NULL : "another flow that is altering the source";
 }
@@ -142,15 +143,24 @@ typedef struct Alteration
 	void *arg;
 } Alteration;
 
-static const char *
-attempt_alteration(PgSource *source, void *arg)
+/* The turn is nearly always free, so we ask for it along with the plan's first query. */
+static List *
+plan_in_turn(PgSource *source, const Alteration *alteration)
 {
-	const Alteration *alteration = arg;
+	Question *turn = repl_pg_pose(source, TAKE_TURN_SQL);
+	List *steps = alteration->plan(source, alteration->arg);
 
-	if (take_turn(source, NULL) != NULL)
-		repl_pg_keep_trying(source, take_turn, NULL, false);
+	if (repl_pg_flag(repl_pg_hear(source, turn), 0, 0))
+		return steps;
+	repl_pg_keep_trying(source, take_turn, NULL, false);
+	return alteration->plan(source, alteration->arg);
+}
 
-	const Step *blocked = take_steps(source->control, alteration->plan(source, alteration->arg));
+static const char *
+attempt_alteration(PgSource *source, void *alteration)
+{
+	List *steps = plan_in_turn(source, alteration);
+	const Step *blocked = take_steps(source->control, steps);
 
 	if (blocked == NULL)
 		return NULL;

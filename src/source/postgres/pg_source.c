@@ -19,12 +19,6 @@ repl_pg_control(PgSource *source)
 	return source->control;
 }
 
-Answer *
-repl_pg_ask(PgSource *source, const char *sql)
-{
-	return repl_pg_query(repl_pg_control(source), sql);
-}
-
 Connection *
 repl_pg_take_control(PgSource *source)
 {
@@ -32,6 +26,12 @@ repl_pg_take_control(PgSource *source)
 
 	source->control = NULL;
 	return connection;
+}
+
+void
+repl_pg_expect_connection(Source *source)
+{
+	repl_pg_dial_ahead(((PgSource *) source)->endpoint, false);
 }
 
 int
@@ -127,6 +127,7 @@ adopt(PgSource *source, const CaptureMethods *capture)
 
 	source->capture = capture;
 	source->base.keeps_order = capture->keeps_order;
+	methods->expect_stream = capture->expect_stream;
 	methods->objects = capture->objects;
 	methods->install = capture->install;
 	methods->capture = capture->capture;
@@ -187,6 +188,7 @@ static const SourceMethods shared_methods = {
 	.describe = repl_pg_describe,
 	.survey = repl_pg_survey,
 	.drift = repl_pg_drift,
+	.expect_snapshot = repl_pg_expect_connection,
 	.begin_snapshot = repl_pg_begin_snapshot,
 	.join_snapshot = repl_pg_join_snapshot,
 	.end_snapshot = repl_pg_end_snapshot,
@@ -209,6 +211,7 @@ repl_pg_source_connect(const SourceConfig *config, const ForeignServer *server)
 	source->context = CurrentMemoryContext;
 	source->base.methods = &source->methods;
 	source->base.config = *config;
+	source->is_pristine = config->is_name_new;
 	source->methods = shared_methods;
 	adopt(source, methods_of(config->capture));
 

@@ -14,6 +14,7 @@
 #define RECENT_TRANSACTIONS 4096
 
 typedef struct PgSource PgSource;
+typedef struct Question Question;
 
 /* Members without a comment are as in SourceMethods. */
 typedef struct CaptureMethods
@@ -24,6 +25,7 @@ typedef struct CaptureMethods
 	/* SQL for Sighting.capture_mark, from "parts.leaves" (oid[]) and the CTE "remembered". */
 	char *(*mark_sql)(Source *source);
 
+	void (*expect_stream)(Source *source);
 	List *(*objects)(Source *source, List *feeds);
 	char *(*install)(Source *source);
 	void (*capture)(Source *source, List *feeds);
@@ -52,6 +54,9 @@ struct PgSource
 	Endpoint *endpoint;
 	Connection *control;
 	Connection *reader;
+	List *questions;   /* posed, and not yet sent */
+	bool is_pristine;  /* nothing on the source has the capture's name yet */
+	bool has_new_slot; /* install() has made it, and no stream has been opened since */
 	bool in_snapshot;
 	bool waiting; /* on_wait has been told of a blocker */
 	struct TableRead *scan;
@@ -92,10 +97,10 @@ extern const CaptureMethods repl_pg_no_capture;
 
 extern Source *repl_pg_source_connect(const SourceConfig *config, const ForeignServer *server);
 extern Connection *repl_pg_control(PgSource *source);
-/* Runs SQL on the control connection. */
-extern Answer *repl_pg_ask(PgSource *source, const char *sql);
 /* Takes the control connection for other work; another opens if one is needed. */
 extern Connection *repl_pg_take_control(PgSource *source);
+/* Dials ahead for that, or for any other ordinary connection. */
+extern void repl_pg_expect_connection(Source *source);
 /* For a Watch, with the source as argument: is that process busy with anything but us? */
 extern bool repl_pg_is_working(Connection *connection, void *source);
 extern List *repl_pg_add_object(List *objects, const char *kind, const char *name,
@@ -103,6 +108,15 @@ extern List *repl_pg_add_object(List *objects, const char *kind, const char *nam
 extern int repl_pg_major(PgSource *source);
 /* Raises an error. */
 extern void repl_pg_fail_to_capture(const char *table, const char *problem, const char *remedy);
+
+/* questions.c */
+
+/* Runs SQL on the control connection, after the questions that have been posed. */
+extern Answer *repl_pg_ask(PgSource *source, const char *sql);
+/* Has one query go with the next repl_pg_ask(), in its transaction and round trip. */
+extern Question *repl_pg_pose(PgSource *source, const char *sql);
+/* Ends the question.  Its answer lives in the memory context in which it was sent. */
+extern Answer *repl_pg_hear(PgSource *source, Question *question);
 
 /* no_capture.c */
 
@@ -180,8 +194,9 @@ typedef struct Requirement
 	bool rules_out_capture;
 } Requirement;
 
-/* Findings for those that are unmet.  The last has no SQL. */
-extern List *repl_pg_check_requirements(PgSource *source, const Requirement *requirements);
+/* Asks which are unmet, and makes Findings of the answer.  The last has no SQL. */
+extern Question *repl_pg_pose_requirements(PgSource *source, const Requirement *requirements);
+extern List *repl_pg_unmet_requirements(const Answer *answer, const Requirement *requirements);
 extern bool repl_pg_has_error(List *findings);
 extern bool repl_pg_has_view(List *feeds);
 extern List *repl_pg_check(Source *source, List *feeds);

@@ -119,13 +119,13 @@ repl_pg_end_snapshot(Source *source)
 
 	if (reader == NULL)
 		return;
-	if (PQtransactionStatus(reader->pg) == PQTRANS_ACTIVE)
+	if (PQtransactionStatus(reader->pg) == PQTRANS_ACTIVE && !reader->is_told)
 	{
 		/* A scan was left unfinished. */
 		self->reader = NULL;
 		repl_pg_disconnect(reader);
 	}
 	else if (self->in_snapshot)
-		repl_pg_query(reader, "ROLLBACK");
+		repl_pg_tell(reader, "ROLLBACK");
 	self->in_snapshot = false;
 }

@@ -254,7 +254,7 @@ read_states(PgSource *source, List *feeds, bool wants_stranded)
 List *
 repl_log_leaf_states(PgSource *source, List *feeds)
 {
-	return read_states(source, feeds, false);
+	return feeds == NIL && source->is_pristine ? NIL : read_states(source, feeds, false);
 }
 
 List *

@@ -39,8 +39,10 @@ static const Requirement requirements[] = {
 static List *
 check(Source *source, List *feeds)
 {
-	List *findings = repl_pg_check_requirements((PgSource *) source, requirements);
-	List *leaves = feeds == NIL ? NIL : repl_log_leaf_states((PgSource *) source, feeds);
+	PgSource *self = (PgSource *) source;
+	Question *unmet = repl_pg_pose_requirements(self, requirements);
+	List *leaves = feeds == NIL ? NIL : repl_log_leaf_states(self, feeds);
+	List *findings = repl_pg_unmet_requirements(repl_pg_hear(self, unmet), requirements);
 
 	foreach_item (LeafState, leaf, leaves)
 	{
@@ -56,10 +58,19 @@ check(Source *source, List *feeds)
 	return findings;
 }
 
+/* Until the capture is chosen, a walsender may be refused, or count against the choice. */
+static void
+expect_stream(Source *source)
+{
+	if (source->config.capture == CAPTURE_LOG)
+		repl_pg_dial_ahead(((PgSource *) source)->endpoint, true);
+}
+
 const CaptureMethods repl_pg_log_capture = {
 	.keeps_order = true,
 	.check = check,
 	.mark_sql = repl_log_mark_sql,
+	.expect_stream = expect_stream,
 	.objects = repl_log_objects,
 	.install = repl_log_install,
 	.capture = repl_log_capture,

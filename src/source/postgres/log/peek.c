@@ -56,8 +56,10 @@ repl_peek_plan(MemoryContext context, Walsender *walsender, LogPosition from, co
 				   .walsender = walsender,
 				   .from = from,
 				   .limit = from.lsn + most_bytes()};
+	repl_pg_dial_ahead(peek->source->endpoint, false);
 	if (slot->flushed - from.lsn > most_bytes() / 24)
 	{
+		repl_pg_dial_ahead(peek->source->endpoint, false);
 		peek->head = memcpy(MemoryContextAlloc(context, sizeof(Peek)), peek, sizeof(Peek));
 		peek->head->is_head = true;
 		peek->head->limit = from.lsn + (slot->flushed - from.lsn) / 100 * LARGEST_HEAD_PERCENT;

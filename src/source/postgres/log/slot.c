@@ -119,19 +119,21 @@ watch_creation(Connection *connection, void *source)
 static LogPosition
 create_slot(PgSource *source)
 {
-	Connection *connection = repl_pg_take_control(source);
+	const char *options = repl_pg_major(source) >= 17 ? ", failover => true" : "";
 	const char *name = repl_log_literal(source);
-	Answer *publication = repl_pg_query(
-		connection, psprintf("SELECT oid, xmin FROM pg_publication WHERE pubname = %s", name));
+	Connection *connection = repl_pg_take_control(source);
 
 	connection->watch = (Watch){watch_creation, source, BLOCKER_INTERVAL_MS};
+	repl_pg_send(connection,
+				 psprintf("BEGIN; SELECT oid, xmin FROM pg_publication WHERE pubname = %s; COMMIT;"
+						  " BEGIN; SET LOCAL lock_timeout = 0;"
+						  " SELECT lsn - '0/0', " STARTED_SQL
+						  " FROM pg_create_logical_replication_slot(%s, 'pgoutput'%s);"
+						  " COMMIT",
+						  name, name, options));
 
-	Answer *answer = repl_pg_query(
-		connection, psprintf("BEGIN; SET LOCAL lock_timeout = 0;"
-							 " SELECT lsn - '0/0', " STARTED_SQL
-							 " FROM pg_create_logical_replication_slot(%s, 'pgoutput'%s);"
-							 " COMMIT",
-							 name, repl_pg_major(source) >= 17 ? ", failover => true" : ""));
+	Answer *publication = repl_pg_answer(connection, repl_pg_expect(connection, PGRES_TUPLES_OK));
+	Answer *answer = repl_pg_finish(connection);
 
 	connection->watch = (Watch){0};
 	if (source->control != NULL)
@@ -150,8 +152,11 @@ repl_log_install(Source *source)
 {
 	PgSource *self = (PgSource *) source;
 
-	drop_slot(self);
+	if (!self->is_pristine)
+		drop_slot(self);
 	repl_log_create_publication(self);
+	self->is_pristine = false;
+	self->has_new_slot = true;
 	return repl_log_format_position(create_slot(self));
 }
 

@@ -103,6 +103,16 @@ has_wide_rows(List *feeds)
 	return columns > (int64) WIDE_COLUMNS * list_length(feeds);
 }
 
+static void
+examine_backlog(Stream *stream, List *feeds)
+{
+	SlotState slot = repl_log_inspect(stream->source, stream->position);
+
+	repl_log_require_same_past(stream->source, &stream->position, slot.started);
+	if (!has_wide_rows(feeds))
+		stream->peek = repl_peek_plan(stream->context, &stream->walsender, stream->position, &slot);
+}
+
 void
 repl_log_open_stream(Source *source, const char *position, List *feeds)
 {
@@ -117,12 +127,9 @@ repl_log_open_stream(Source *source, const char *position, List *feeds)
 		(Walsender){.source = self, .binary = !reopens_as_text && can_be_binary(source, feeds)};
 	reopens_as_text = false;
 	repl_router_set_feeds(stream->router, feeds);
-
-	SlotState slot = repl_log_inspect(self, stream->position);
-
-	repl_log_require_same_past(self, &stream->position, slot.started);
-	if (!has_wide_rows(feeds))
-		stream->peek = repl_peek_plan(stream->context, &stream->walsender, stream->position, &slot);
+	if (!self->has_new_slot)
+		examine_backlog(stream, feeds);
+	self->has_new_slot = false;
 	if (stream->peek == NULL)
 		repl_walsender_start(&stream->walsender, stream->position.lsn, stream->position);
 }

@@ -28,8 +28,10 @@ static List *
 check(Source *source, List *feeds)
 {
 	PgSource *self = (PgSource *) source;
-	List *findings = list_concat(repl_pg_check_requirements(self, requirements),
-								 repl_trigger_check_leaves(self, feeds));
+	Question *unmet = repl_pg_pose_requirements(self, requirements);
+	List *of_leaves = repl_trigger_check_leaves(self, feeds);
+	List *findings =
+		list_concat(repl_pg_unmet_requirements(repl_pg_hear(self, unmet), requirements), of_leaves);
 
 	foreach_item (Feed, feed, feeds)
 		if (feed->every_version && feed->table->key != NIL && !feed->table->key_is_exact)
@@ -56,6 +58,7 @@ const CaptureMethods repl_pg_trigger_capture = {
 	.keeps_order = false,
 	.check = check,
 	.mark_sql = repl_trigger_mark_sql,
+	.expect_stream = repl_pg_expect_connection,
 	.objects = repl_trigger_objects,
 	.install = repl_trigger_install,
 	.capture = repl_trigger_capture,
