@@ -114,6 +114,33 @@ sub two_phase_commit ($capture)
 	return $flow->finish;
 }
 
+# The worker has two connections.  The load gets its first, and dials its second while it waits.
+sub refused_spare ()
+{
+	my $source = $source_server->new_database('scarce');
+	my $owner = $source_server->new_owner($source, q{PASSWORD 'open sesame'});
+	$source->as($owner)->sql('CREATE TABLE first (n int); CREATE TABLE second AS SELECT 1 AS n');
+	my $flow = new_flow('scarce', capture => 'trigger', source => $source, user => $owner, password => 'open sesame');
+	$flow->add_table('public.first')->start->sync;
+	$source->wait_for("SELECT count(*) FROM pg_stat_activity WHERE usename = '$owner'", 2);
+
+	my $writer = $source->session('BEGIN; INSERT INTO second VALUES (2)');
+	$flow->pause->add_table('public.second');
+	$source->wait_for("SELECT count(*) FROM pg_stat_activity WHERE usename = '$owner'", 0);
+	$source->sql("ALTER ROLE $owner CONNECTION LIMIT 3");
+	$flow->resume->wait_for_state('waiting');
+	wait_until('a refusal', sub { $source_server->log_text =~ /too many connections for role "$owner"/ });
+
+	my $log_size = length $target_server->log_text;
+	$source->sql("ALTER ROLE $owner CONNECTION LIMIT -1");
+	$writer->query_safe('COMMIT');
+	$writer->quit;
+	$flow->converges('a connection that was refused ahead of need is dialled again');
+	unlike(substr($target_server->log_text, $log_size), qr/will retry/, 'and the refusal does not fail the load');
+	return $flow->finish;
+}
+
+refused_spare();
 for my $capture (captures())
 {
 	$_->($capture) for \&seam, \&open_writer, \&lock_holder, \&cancelled_wait, \&one_cluster, \&two_phase_commit;
