@@ -270,8 +270,13 @@ repl_outlet_commit(Route *route)
 	if (differs)
 		route->needs_sync =
 			outdates_rows(route, repl_layout_from_text(stored->latest_layout, layout));
-	/* Remote tables follow the description too, as with a new label. */
-	if (differs || (is_in_use && route->table->target_kind == TARGET_REMOTE_TABLES))
+
+	/*
+	 * Remote tables follow the description too, as with a new label.  A sync job sees to that, and
+	 * must be alone in writing to the table's outbox, whose entries are shipped by their numbers.
+	 */
+	if (differs || (is_in_use && route->table->target_kind == TARGET_REMOTE_TABLES &&
+					route->table->progress.phase != PHASE_SYNCING))
 		repl_outbox_put_layout(route->table->id, layout);
 	repl_outlet_store(route->flow, route->outlet, location_of(route));
 }
