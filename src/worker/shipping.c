@@ -46,16 +46,33 @@ seal(Sink *sink, List *cargos, bool all)
 	return tables;
 }
 
+/* Returns tables (int). */
+static List *
+awaiting_reload(List *tables)
+{
+	List *ids = NIL;
+
+	foreach_item (FlowTable, table, tables)
+		if (table->target_kind == TARGET_RECORDS && table->progress.phase == PHASE_PENDING &&
+			!repl_table_skips_load(table))
+			ids = lappend_int(ids, table->id);
+	return ids;
+}
+
 /* Commits now and then, so that a target that keeps failing still gets further. */
 static void
-ship_parcels(Sink *sink, List *tables)
+ship_parcels(const Flow *flow, List *tables, const List *reloaded)
 {
+	Sink *sink = repl_flow_sink(flow);
 	int64 unconfirmed = 0;
 	int64 bytes;
 
 	repl_transaction_begin();
 	for (int i = 0; i < list_length(tables); i++)
-		while ((bytes = repl_parcel_ship(sink, list_nth_int(tables, i))) >= 0)
+	{
+		int table = list_nth_int(tables, i);
+
+		while ((bytes = repl_parcel_ship(flow, table, list_member_int(reloaded, table))) >= 0)
 		{
 			unconfirmed += bytes;
 			if (sink->is_atomic || unconfirmed < sink->parcel_bytes)
@@ -65,13 +82,15 @@ ship_parcels(Sink *sink, List *tables)
 			repl_transaction_begin();
 			unconfirmed = 0;
 		}
+	}
 	sink->methods->commit(sink);
 	repl_transaction_commit();
 }
 
-/* With "table", only that one.  Returns whether anything is left. */
+/* With "table", only that one.  "running" are the FlowTables that go on.  True if anything is left.
+ */
 static bool
-ship(const Flow *flow, int table, bool all)
+ship(const Flow *flow, List *running, int table, bool all)
 {
 	MemoryContext scratch =
 		repl_context_create(GetMemoryChunkContext((void *) flow), "replication shipping");
@@ -91,6 +110,7 @@ ship(const Flow *flow, int table, bool all)
 	all = all || sink == NULL || sink->is_atomic || has_lingered(sink, cargos);
 
 	List *tables = seal(sink, cargos, all);
+	List *reloaded = awaiting_reload(running);
 
 	if (tables == NIL)
 		repl_transaction_commit();
@@ -98,7 +118,7 @@ ship(const Flow *flow, int table, bool all)
 	{
 		repl_transaction_commit_durably();
 		repl_process_report(flow, "shipping");
-		ship_parcels(sink, tables);
+		ship_parcels(flow, tables, reloaded);
 	}
 	MemoryContextDelete(scratch);
 	return !all;
@@ -119,7 +139,7 @@ repl_ship(Run *run, bool all)
 	bool held = run->holds_cargo;
 
 	run->may_have_cargo = run->holds_cargo =
-		(is_remote && !repl_remote_tables_may_ship(run)) || ship(run->flow, 0, all);
+		(is_remote && !repl_remote_tables_may_ship(run)) || ship(run->flow, run->tables, 0, all);
 
 	long rest = LOOK_REST * TimestampDifferenceMilliseconds(now, GetCurrentTimestamp());
 
@@ -139,7 +159,7 @@ ship_leftover(void *arg)
 {
 	Leftover *leftover = arg;
 
-	ship(leftover->flow, leftover->table, true);
+	ship(leftover->flow, NIL, leftover->table, true);
 }
 
 /* The Outlets that have something in the outbox: all, or those of tables that have left. */

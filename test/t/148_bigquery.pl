@@ -149,6 +149,12 @@ subtest 'values that BigQuery cannot hold' => sub {
 		column_of('clamped.t', 'n'),
 		[ $most, $least, $most, $most, $least, '0.' . '0' x 37 . '1' ],
 		'clamp_decimals takes the nearest');
+
+	$flow->source->sql(q{INSERT INTO t (id, d) VALUES (99, 'infinity')});
+	$flow->fails_with(qr/column "d".*\(id\)=\(99\)/s, 'a value that is refused from the outbox');
+	$flow->call('alter_table', source_table => 'public.t', projection => '*, d::text AS d')->resume->sync;
+	is(column_of('clamped.t', 'd')->[-1], 'infinity', 'arrives with a projection');
+	like($flow->events('gap'), qr/refused \(1\).*\(id\)=\(99\)/, 'whose reload stands for its record');
 	$flow->drop;
 };
 

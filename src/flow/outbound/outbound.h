@@ -59,9 +59,10 @@ extern void repl_posting_finish(Posting *posting);
 
 /*
  * Hands the table's first sealed parcel to the sink, and deletes it: so the sink must commit before
- * this transaction does.  Returns its bytes, or -1 if there is none.
+ * this transaction does.  Returns its bytes, or -1 if there is none.  If a reload follows, records
+ * that the target refuses are left out.
  */
-extern int64 repl_parcel_ship(Sink *sink, int table);
+extern int64 repl_parcel_ship(const Flow *flow, int table, bool reload_follows);
 
 /* sync.c: the steps by which a sync job brings an outbound table in step */
 

@@ -60,6 +60,23 @@ put_records(Sink *sink, const SinkTable *table, const ParcelBounds *bounds)
 	return bytes;
 }
 
+/* What the target refused of a parcel that a reload is about to replace. */
+static struct
+{
+	int64 count;
+	MemoryContext context;
+	char *first;
+} refused;
+
+static void
+leave_out(const SinkTable *table, const Row *row, ErrorData *error)
+{
+	if (refused.count++ == 0)
+		refused.first = MemoryContextStrdup(
+			refused.context,
+			psprintf("key %s: %s", repl_row_describe_key(table->layout, row), error->message));
+}
+
 static int64
 ship(Sink *sink, Outlet *outlet, const ParcelBounds *bounds)
 {
@@ -85,16 +102,39 @@ ship(Sink *sink, Outlet *outlet, const ParcelBounds *bounds)
 	return bytes;
 }
 
+/* No projection can reach the outbox, so such a record would stop its table for good. */
+static int64
+ship_before_reload(const Flow *flow, Outlet *outlet, const ParcelBounds *bounds)
+{
+	Sink *sink = repl_flow_sink(flow);
+
+	refused.count = 0;
+	refused.context = CurrentMemoryContext;
+	sink->config.reject = leave_out;
+
+	int64 bytes = ship(sink, outlet, bounds);
+
+	sink->config.reject = NULL;
+	if (refused.count > 0)
+		repl_event(flow, outlet->label, "gap",
+				   psprintf("a reload stands for the records that the target refused (" INT64_FORMAT
+							"), the first with %s",
+							refused.count, refused.first));
+	return bytes;
+}
+
 int64
-repl_parcel_ship(Sink *sink, int table)
+repl_parcel_ship(const Flow *flow, int table, bool reload_follows)
 {
 	MemoryContext context = repl_context_create(CurrentMemoryContext, "replication parcel");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Outlet *outlet = repl_outlet_read(table);
 	ParcelBounds bounds;
-	int64 bytes =
-		repl_outbox_next_parcel(table, outlet->shipped, &bounds) ? ship(sink, outlet, &bounds) : -1;
+	int64 bytes = -1;
 
+	if (repl_outbox_next_parcel(table, outlet->shipped, &bounds))
+		bytes = reload_follows && !flow->quarantine ? ship_before_reload(flow, outlet, &bounds)
+													: ship(repl_flow_sink(flow), outlet, &bounds);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 	return bytes;

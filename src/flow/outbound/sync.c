@@ -89,9 +89,11 @@ repl_outlet_seal_earlier(Route *route, OutletSync how)
 }
 
 static void
-ship_all(Sink *sink, int table)
+ship_all(const Route *route, OutletSync how)
 {
-	while (repl_parcel_ship(sink, table) >= 0)
+	Sink *sink = repl_flow_sink(route->flow);
+
+	while (repl_parcel_ship(route->flow, route->table->id, how == OUTLET_RELOAD) >= 0)
 		if (!sink->is_atomic)
 			sink->methods->commit(sink);
 	if (sink->is_atomic)
@@ -107,12 +109,12 @@ repl_outlet_prepare(Route *route, OutletSync how)
 	OutletState state = repl_outlet_read(table)->state;
 
 	if (state != OUTLET_NEW)
-		ship_all(sink, table);
+		ship_all(route, how);
 	if (state == OUTLET_LOADING && how == OUTLET_LOAD)
 		sink->methods->discard_load(sink, route->outlet);
 	route->outlet->sheds_rows = how == OUTLET_RECONCILE && !repl_table_retains_rows(route->table);
 	sink->methods->prepare(sink, route->outlet);
-	ship_all(sink, table);
+	ship_all(route, how);
 	if (how != OUTLET_STREAM)
 		repl_sent_rows_clear(table);
 	repl_outlet_set_state(table, how == OUTLET_LOAD ? OUTLET_LOADING : OUTLET_OPEN);
@@ -129,7 +131,7 @@ ship_reconciled(Route *route, Sink *sink)
 	if (sink->methods->is_bound(sink, route->outlet))
 		return;
 	repl_outbox_seal(route->table->id, sink->parcel_bytes, true);
-	ship_all(sink, route->table->id);
+	ship_all(route, OUTLET_RECONCILE);
 }
 
 /* An empty parcel gives remote tables a position, by which a restore to an earlier time shows. */
