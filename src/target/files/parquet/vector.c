@@ -261,7 +261,7 @@ repl_vector_can_hold(Vector *vector, Datum value)
 {
 	if (vector->type.id != DUCK_LIST)
 		return repl_vector_misfits(vector) == NULL ||
-			   repl_vector_set(vector, 0, value, false, NULL);
+			   repl_vector_set(vector, 0, value, false, &(Heap){0});
 
 	ArrayType *array = DatumGetArrayTypeP(value);
 
