@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/query.h"
 #include "target/postgres/remote.h"
 #include "target/table/ddl/ddl.h"
 
@@ -116,7 +115,7 @@ repl_remote_store_position(PgSink *sink, const SinkTable *table, const Position 
 		sink, psprintf("DELETE FROM %s WHERE id = %d;"
 					   " INSERT INTO %s VALUES (%d, %s, " INT64_FORMAT ", '%s', %s, %s)",
 					   sink->positions, table->id, sink->positions, table->id, target_sql(table),
-					   position->parcel, repl_flag(position->created),
+					   position->parcel, position->created ? "t" : "f",
 					   repl_pg_literal(position->signature), repl_pg_literal(position->fitting)));
 }
 
