@@ -4,7 +4,7 @@
  *
  * Usage: chacha20 STREAM OFFSET PIECE, where PIECE is the number of bytes for each call.
  */
-#include "support/chacha20.c"
+#include "support/chacha20.c" /* NOLINT(bugprone-suspicious-include) */
 
 int
 main(int argc, char **argv)

@@ -49,7 +49,8 @@ match_columns(Migration *migration)
 		if (formers[i] < 0)
 			continue;
 		migration->columns[i].former = &migration->before->columns[formers[i]];
-		migration->columns[i].stored = (AttrNumber) list_nth_int(migration->fed_before, formers[i]);
+		migration->columns[i].stored =
+			repl_ddl_find_column(migration->target->relation, migration->columns[i].former->name);
 	}
 }
 
