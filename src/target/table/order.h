@@ -12,7 +12,7 @@
 
 typedef struct SortItem
 {
-	uint64 lead; /* where it differs between two items, it decides their order */
+	uint64 lead; /* once sorted, it ascends with the first column and is equal where that is */
 	const Row *row;
 	void *owner;
 } SortItem;
@@ -27,7 +27,7 @@ extern KeyOrder *repl_order_create(Relation index, int count, const int *columns
 extern int repl_order_columns(const KeyOrder *order);
 extern Datum repl_order_value(const KeyOrder *order, const SortItem *item, int column,
 							  bool *isnull);
-/* Sets the leads, and sorts. */
+/* Sets the leads of one item or more, and sorts. */
 extern void repl_order_sort(KeyOrder *order, SortItem *items, int count);
 
 /* These two take items that have been sorted. */
@@ -37,7 +37,7 @@ extern int repl_order_shared_columns(KeyOrder *order, const SortItem *a, const S
 extern int repl_order_compare_entry(KeyOrder *order, const SortItem *item, IndexTuple entry,
 									int count);
 
-/* Sorts by the leads that the caller has set, and looks at nothing else. */
+/* radix.c: sorts by the leads that the caller has set, and looks at nothing else. */
 extern void repl_order_sort_leads(SortItem *items, int count);
 
 static pg_attribute_always_inline void
