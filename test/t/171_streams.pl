@@ -211,7 +211,34 @@ sub test_storage ()
 	return;
 }
 
+# One key has 3,000 events in reach, two at each time, and then a session for each time.
+sub test_busy_key ()
+{
+	my $database = new_stream('busy');
+	my $reads = sub ($table, $events) {
+		return $database->sql(<<~"SQL") =~ s/\s//gr;
+			BEGIN; INSERT INTO events $events; SELECT replication.flush_stream('events');
+			SELECT idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = '${table}_state'; COMMIT
+			SQL
+	};
+	$database->sql(<<~'SQL');
+		SELECT replication.create_pattern('next', 'events', 'true', '1 day', followed_by => 'true');
+		SELECT replication.create_window(name, format('SELECT count(%s) FROM events', what), gap => '500 ms', lateness => '1 day')
+		FROM (VALUES ('merged', 'k'), ('listed', 'DISTINCT k')) _ (name, what)
+		SQL
+	my $events = q{SELECT timestamptz '2020-01-01 09:00' + n / 2 * interval '1 s', n % 2 FROM generate_series(0, 2999) n};
+	cmp_ok($reads->('next', $events), '<', 30_000, 'a pattern reads few rows for each event');
+	is($database->sql(q{SELECT count(*), max(second_time - first_time), max(second_event ->> 'k') FROM next}),
+		'2998|00:00:01|0', 'and takes the least of the next ones');
+	cmp_ok($reads->($_, q{VALUES ('2020-01-01 09:24:59.25', 2)}), '<', 50, "earlier sessions are not read: $_")
+	  for qw(merged listed);
+	is($database->sql('SELECT count(*), max(m.count), max(l.count) FROM merged m JOIN listed l USING (window_end)'),
+		'1500|4|3', 'and the last one has grown');
+	return;
+}
+
 test_open_writers();
+test_busy_key();
 test_failing_rows(q{size => '2 min', slide => '1 min'}, join ' ', ('1=-6 2=0 3=6 4=0') x 2, ('5=-6 6=-6') x 2);
 test_failing_rows(q{gap => '1 min'}, '1=-6 2=0 3=6 4=0 5=-6 6=-6');
 test_silence();

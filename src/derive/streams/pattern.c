@@ -96,22 +96,41 @@ scope_query(const Recipe *recipe)
 								 reach)));
 }
 
+/*
+ * The A's in scope that have a B, or those that have none.  The order is the index's alone: with a
+ * tie-breaker, the planner would sort all B's within reach of each A.
+ */
+static char *
+firsts_query(const Recipe *recipe)
+{
+	return psprintf("SELECT a.*, b.first_at AS second_at FROM " SCOPE_NAME " t, %s a"
+					" LEFT JOIN %s b ON true WHERE b.first_at IS %s",
+					repl_sql_lookup(recipe, "t", "NOT s.v1 AND s.first_at = t.since"),
+					nearest_second(recipe, "a",
+								   psprintf("s.first_at > a.first_at"
+											" AND s.first_at <= a.first_at + %s",
+											within(recipe)),
+								   "s.first_at"),
+					is_about_absence(recipe) ? "NULL" : "NOT NULL");
+}
+
+/* Of B's with equal times the least counts, which is looked up once for all the A's before them. */
 static char *
 results_query(const Recipe *recipe)
 {
-	const char *deadline = psprintf("a.first_at + %s", within(recipe));
-	const char *names = keys(recipe, "a.k");
+	const char *names = keys(recipe, "k");
+	const char *leading = recipe->nkeys > 0 ? psprintf("%s, ", names + strlen(", ")) : "";
 
+	if (is_about_absence(recipe))
+		return psprintf("SELECT %sfirst_at, first_at + %s, v2 FROM (%s) a", leading, within(recipe),
+						firsts_query(recipe));
 	return psprintf(
-		"SELECT %s%sa.first_at, %s FROM " SCOPE_NAME " t, %s a LEFT JOIN %s b ON true"
-		" WHERE b.first_at IS %s",
-		recipe->nkeys > 0 ? names + strlen(", ") : "", recipe->nkeys > 0 ? ", " : "",
-		is_about_absence(recipe) ? psprintf("%s, a.v2", deadline) : "b.first_at, a.v2, b.v2",
-		repl_sql_lookup(recipe, "t", "NOT s.v1 AND s.first_at = t.since"),
-		nearest_second(recipe, "a",
-					   psprintf("s.first_at > a.first_at AND s.first_at <= %s", deadline),
-					   "s.first_at, s.v2"),
-		is_about_absence(recipe) ? "NULL" : "NOT NULL");
+		"SELECT %1$sfirst_at, second_at, v2,"
+		" first_value(CASE WHEN place = 1 THEN (SELECT v2 FROM %2$s b) END)"
+		" OVER (PARTITION BY second_at%3$s ORDER BY place)"
+		" FROM (SELECT *, row_number() OVER (PARTITION BY second_at%3$s) AS place FROM (%4$s) a) a",
+		leading, nearest_second(recipe, "a", "s.first_at = a.second_at", "s.v2"), names,
+		firsts_query(recipe));
 }
 
 static TimestampTz

@@ -99,7 +99,7 @@ intake(const Recipe *recipe, const char *cutoff)
 					keys(recipe), values(recipe));
 }
 
-/* Adds window_start and window_end to a query for all the state rows of some keys. */
+/* Adds window_start and window_end to a query for the state rows of whole sessions. */
 static char *
 in_sessions(const Recipe *recipe, const char *rows)
 {
@@ -147,16 +147,37 @@ ripe_condition(const Round *round)
 					repl_sql_time(recipe->time, since), repl_sql_time(recipe->time, until));
 }
 
+/*
+ * For each key of "rows", the start of the last session that begins no later than they do: the ones
+ * before it cannot change.  The index is read backwards only as far as the pause before that.
+ */
+static char *
+session_starts(const Recipe *recipe, const char *rows)
+{
+	return psprintf(
+		"SELECT COALESCE((SELECT first_at FROM (SELECT first_at,"
+		" first_at <= lead(last_at) OVER (ORDER BY first_at DESC) + %1$s AS goes_on"
+		" FROM %2$s s WHERE NOT fresh AND %3$s AND s.first_at <= t.first_at) s"
+		" WHERE goes_on IS NOT TRUE ORDER BY first_at DESC LIMIT 1), first_at) AS first_at%4$s"
+		" FROM (SELECT min(first_at) AS first_at%4$s FROM (%5$s) r GROUP BY ()%4$s"
+		" HAVING count(*) > 0) t",
+		span(recipe), recipe->state,
+		repl_sql_same_keys(repl_sql_numbered("s.k", recipe->nkeys),
+						   repl_sql_numbered("t.k", recipe->nkeys)),
+		keys(recipe), rows);
+}
+
 static bool
 find_touched(Round *round)
 {
 	const Recipe *recipe = round->recipe;
+	const char *rows = psprintf("SELECT first_at%1$s FROM %2$s WHERE fresh"
+								" UNION %3$s SELECT first_at%1$s FROM %2$s WHERE %4$s",
+								keys(recipe), recipe->state, has_sessions(recipe) ? "ALL" : "",
+								ripe_condition(round));
 
 	return repl_round_keep(round, "replication_touched",
-						   psprintf("SELECT %1$s AS first_at%2$s FROM %3$s WHERE fresh"
-									" UNION SELECT %1$s%2$s FROM %3$s WHERE %4$s",
-									has_sessions(recipe) ? "true" : "first_at", keys(recipe),
-									recipe->state, ripe_condition(round))) > 0;
+						   has_sessions(recipe) ? session_starts(recipe, rows) : rows) > 0;
 }
 
 static char *
@@ -171,7 +192,9 @@ merge_statement(const Recipe *recipe)
 		" INSERT INTO %1$s SELECT false, min(first_at), max(last_at)%3$s%4$s FROM (%5$s) r"
 		" GROUP BY %6$s%3$s",
 		recipe->state,
-		repl_sql_lookup(recipe, "t", has_sessions(recipe) ? "true" : "s.first_at = t.first_at"),
+		repl_sql_lookup(recipe, "t",
+						has_sessions(recipe) ? "s.first_at >= t.first_at"
+											 : "s.first_at = t.first_at"),
 		keys(recipe), recipe->breakdown.combine,
 		has_sessions(recipe) ? in_sessions(recipe, rows) : rows,
 		has_sessions(recipe) ? "window_start" : "first_at");
@@ -195,23 +218,32 @@ latest_end(const Round *round)
 	return round->recipe->output->is_final ? round->horizon : DT_NOEND;
 }
 
+/* For FROM: the state rows behind the row "t" of a scope. */
+static char *
+rows_in_scope(const Recipe *recipe)
+{
+	return repl_sql_lookup(
+		recipe, "t",
+		has_sessions(recipe)
+			? "s.first_at >= t.since"
+			: psprintf("s.first_at >= t.since AND s.first_at < t.since + %s", span(recipe)));
+}
+
 /* The sessions that have been pruned are earlier than all that is left of their key. */
 static char *
 session_scope(const Recipe *recipe)
 {
-	return psprintf("SELECT (SELECT min(first_at) FROM %s s) AS since, %s AS until%s"
-					" FROM replication_touched t",
-					repl_sql_lookup(recipe, "t", "true"), repl_sql_time(recipe->time, DT_NOEND),
-					keys(recipe));
+	return psprintf("SELECT first_at AS since, %s AS until%s FROM replication_touched",
+					repl_sql_time(recipe->time, DT_NOEND), keys(recipe));
 }
 
 static char *
 session_members(const Round *round)
 {
 	const Recipe *recipe = round->recipe;
+	const char *rows = psprintf("SELECT s.* FROM " SCOPE_NAME " t, %s s", rows_in_scope(recipe));
 
-	return psprintf("SELECT * FROM (%s) r WHERE window_end < %s",
-					in_sessions(recipe, rows_by_key(recipe, SCOPE_NAME)),
+	return psprintf("SELECT * FROM (%s) r WHERE window_end < %s", in_sessions(recipe, rows),
 					repl_sql_time(recipe->time, latest_end(round)));
 }
 
@@ -228,17 +260,6 @@ fixed_scope(const Round *round)
 					repl_sql_duration(window->span - 1), repl_sql_duration(-window->slide),
 					repl_sql_time(recipe->time, first_open_start(window, window->pruned_until)),
 					repl_sql_time(recipe->time, repl_time_shift(latest_end(round), -window->span)));
-}
-
-/* For FROM: the state rows behind the row "t" of a scope. */
-static char *
-rows_in_scope(const Recipe *recipe)
-{
-	return repl_sql_lookup(
-		recipe, "t",
-		has_sessions(recipe)
-			? "true"
-			: psprintf("s.first_at >= t.since AND s.first_at < t.since + %s", span(recipe)));
 }
 
 static char *
