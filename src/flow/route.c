@@ -170,8 +170,13 @@ check_foreign_target(const Route *route)
 				errmsg("target %s is stored on other servers, where only write_mode 'mirror' works",
 					   name),
 				errhint("Feed a local table in that mode, and send it on with a second flow."));
+	if (table->reads_events && route->layout->nkeys == 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("target %s is stored on other servers, and needs a key", name),
+				errhint("Pass key to add_table. To keep every message, give the table the columns "
+						"kafka_partition and kafka_offset."));
 	if (route->layout->nkeys == 0 ||
-		(repl_table_streams(table) && !route->transform->key_is_unique))
+		(repl_table_streams(table) && !table->reads_events && !route->transform->key_is_unique))
 		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
 				errmsg("target %s is stored on other servers, and needs the key of %s", name,
 					   table->label),

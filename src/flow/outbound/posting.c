@@ -103,12 +103,23 @@ append_record(Posting *posting, Change change, Stamp stamp)
 	posting->count++;
 }
 
+/* An event replaces the row that has its key.  On a remote table an update does that, or adds it.
+ */
+static bool
+may_replace_row(const Route *route)
+{
+	return route->table->reads_events && route->table->target_kind == TARGET_REMOTE_TABLES &&
+		   route->layout->nkeys > 0 && !route->transform->key_is_unique;
+}
+
 static void
 append_records(Posting *posting, const Change *change, Stamp stamp)
 {
 	const Layout *layout = posting->route->layout;
 
-	if (change->kind != CHANGE_UPDATE)
+	if (change->kind == CHANGE_INSERT && may_replace_row(posting->route))
+		append_record(posting, repl_change_between(change->new_row, change->new_row), stamp);
+	else if (change->kind != CHANGE_UPDATE)
 		append_record(posting, *change, stamp);
 	else if (layout->nkeys > 0 && repl_row_same_key(layout, change->old_row, change->new_row))
 		append_record(posting,
