@@ -17,19 +17,24 @@ sub key ($self, %options) { return encode_json($self->order(key => \%options)) }
 # As options of a server.
 sub addresses ($self) { return sprintf q{endpoint '%s', token_url '%s'}, $self->url, $self->url('/token') }
 
-# A flow from $source, defined in $target, to the server "bq_$name" and the dataset $name.
-# "server" has more options for that; the other options are those of create_flow.
-sub flow ($self, $name, $source, $target, %options)
+# The statements for the server "bq_$name", which leads to the dataset $name.
+sub server_sql ($self, $name, %options)
 {
-	my %server =
-	  (project => 'my-project', dataset => $name, location => 'europe-west3', (delete $options{server} // {})->%*);
+	my %server = (project => 'my-project', dataset => $name, location => 'europe-west3', %options);
 	my $given = join ', ', map { "$_ " . literal($server{$_}) } grep { defined $server{$_} } sort keys %server;
-	my $flow = Replication::Test::Flow->new($name, %options, source => $source, target => $target);
-	$target->sql(<<~"SQL");
+	return <<~"SQL";
 		CREATE SERVER bq_$name FOREIGN DATA WRAPPER replication_bigquery OPTIONS (@{[ $self->addresses ]}, $given);
 		CREATE USER MAPPING FOR CURRENT_USER SERVER bq_$name OPTIONS (service_account_key @{[ literal($self->key) ]});
-		SELECT @{[ $flow->call_text('alter_flow', target => "bq_$name") ]};
 		SQL
+}
+
+# A flow from $source, defined in $target, to that server.
+# "server" has more options for it; the other options are those of create_flow.
+sub flow ($self, $name, $source, $target, %options)
+{
+	my $server = $self->server_sql($name, (delete $options{server} // {})->%*);
+	my $flow = Replication::Test::Flow->new($name, %options, source => $source, target => $target);
+	$target->sql($server . 'SELECT ' . $flow->call_text('alter_flow', target => "bq_$name"));
 	return $flow;
 }
 

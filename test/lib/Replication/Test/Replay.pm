@@ -150,7 +150,8 @@ my $DECODE = <<~'SQL';
 
 # $records maps names of source tables to lists of flat records in any order, each a JSON text in UTF-8.
 # A value may also be a string in PostgreSQL's notation.  Describes what is wrong, or returns ''.
-# With "repeats", a record may occur again if it has the same number and row.
+# With "repeats", a record may occur again if it has the same number and row.  With "upserts", an
+# insert replaces the row that has its key.
 sub replay_differences ($source, $records, %options)
 {
 	my @names = sort keys %$records;
@@ -173,13 +174,13 @@ sub replay_differences ($source, $records, %options)
 	my @faults;
 	for my $name (@names)
 	{
-		push @faults, map { "$name: $_" } _replay($tables{$name}, $options{repeats});
+		push @faults, map { "$name: $_" } _replay($tables{$name}, @options{qw(repeats upserts)});
 	}
 	splice @faults, 10 if @faults > 10;
 	return join '', map { substr($_, 0, 1500) . "\n" } @faults;
 }
 
-sub _replay ($entries, $repeats)
+sub _replay ($entries, $repeats, $upserts)
 {
 	my (%rows, %seen, %surplus, @faults);
 	my @loads = grep { $_->{operation} eq 'L' } @$entries;
@@ -193,6 +194,7 @@ sub _replay ($entries, $repeats)
 		my $earlier = $seen{ $change->{sequence} };
 		$seen{ $change->{sequence} } = "$change->{operation} $change->{row}";
 		next if $repeats && defined $earlier && $earlier eq $seen{ $change->{sequence} };
+		delete $rows{ $change->{key} } if $upserts && $change->{operation} eq 'I';
 		push @faults, defined $earlier ? "number $change->{sequence} occurs twice" : _apply(\%rows, $change);
 	}
 	$surplus{$_}++ for map { @$_ } values %rows;
