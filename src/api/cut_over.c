@@ -5,7 +5,7 @@
  * We cannot keep the application from writing to the source, only notice that it does: by an open
  * writer, by a change that reaches the flow after it was drained, or by a difference.  Readying
  * the targets, stopping the flow and starting the way back commit together, so after a refusal the
- *flow goes on as it was.
+ * flow goes on as it was.
  */
 #include "postgres.h"
 

@@ -1,7 +1,6 @@
 /*
  * events.c
- *	  Fits a table to a source of events, whose rows are JSON documents with a few facts beside
- *them.
+ *	  Fits a table to a source of events, whose rows are JSON documents and a few facts.
  */
 #include "postgres.h"
 

@@ -5,11 +5,12 @@
  * Members are named as in the structs, with these differences.  "types" is an object that holds
  * each type once, and "type" and "base" are keys into it.  "key" and an index's "columns" hold
  * column ids.  A type's "binary" speaks for the type alone, and a column is binary if all that its
- * type is made of is.  A source may add members of its own.
+ * type is made of is.  "is_row" marks the type of a table or view.  A source may add others.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "commands/defrem.h"
 #include "miscadmin.h"
 
 #include "source/description.h"
@@ -138,6 +139,14 @@ parse_base(TypeCatalog *types, JsonbContainer *object, ParsedType *parsed)
 		type->multirange_name = repl_document_text(object, "multirange_name");
 }
 
+/* The table's name is needed for its copy, which may have other columns. */
+static void
+name_row_type(SourceType *type)
+{
+	type->as_table = memcpy(palloc(sizeof(SourceType)), type, sizeof(SourceType));
+	type->name = makeObjectName(type->name, NULL, "row");
+}
+
 static void
 parse_type(TypeCatalog *types, JsonbContainer *object, ParsedType *parsed)
 {
@@ -158,6 +167,8 @@ parse_type(TypeCatalog *types, JsonbContainer *object, ParsedType *parsed)
 	else if (type->kind != SOURCE_TYPE_BUILTIN && type->kind != SOURCE_TYPE_LOCAL &&
 			 type->kind != SOURCE_TYPE_OPAQUE)
 		parse_base(types, object, parsed);
+	if (type->kind == SOURCE_TYPE_COMPOSITE && repl_document_flag(object, "is_row"))
+		name_row_type(type);
 	parsed->complete = true;
 }
 

@@ -53,6 +53,7 @@ typedef struct SourceType
 	const char *multirange_name;	 /* RANGE */
 	List *labels;					 /* ENUM: of SourceLabel, in order */
 	List *fields;					 /* COMPOSITE: of SourceColumn */
+	struct SourceType *as_table; /* COMPOSITE: if it is a table's row, the same under that name */
 } SourceType;
 
 typedef struct SourceColumn

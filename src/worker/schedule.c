@@ -4,7 +4,7 @@
  *
  * A cron line is matched against wall-clock time.  A time that a clock change skips runs when it
  * would have without the change, and one that it repeats runs once, unless the line runs every
- *hour.
+ * hour.
  */
 #include "postgres.h"
 

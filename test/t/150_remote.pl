@@ -67,6 +67,8 @@ $flow->source->sql(<<~'SQL');
 	INSERT INTO t SELECT n, 'a' || n, 'b' || n, n, 'sad' FROM generate_series(1, 20000) n;
 	CREATE TABLE bag (n int, t text, j json);
 	INSERT INTO bag SELECT n % 5000, NULL, '{"a":  1}' FROM generate_series(1, 20000) n;
+	CREATE TABLE pair (n int, t text);
+	CREATE TABLE archive AS SELECT (1, 'one')::pair AS was;
 	SQL
 $flow->add_schema('public')->start->sync;
 $remote->sql(q{ALTER TABLE copy.t ADD mine text DEFAULT 'default'; UPDATE copy.t SET mine = 'kept'});

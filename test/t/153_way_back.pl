@@ -13,12 +13,14 @@ my $SHOP = <<~'SQL';
 		id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer int REFERENCES customers ON DELETE CASCADE,
 		status status DEFAULT 'new', net numeric, gross numeric GENERATED ALWAYS AS (net * 2) STORED);
 	CREATE TABLE audit (what text);
+	CREATE TABLE archive (was audit);
 	CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.audit VALUES (tg_op); RETURN NULL; END';
 	CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTION audit();
 	SQL
 my $ROWS = <<~'SQL';
 	INSERT INTO customers (email) VALUES ('a'), ('b');
 	INSERT INTO orders (customer, net) VALUES (1, 10), (2, 20), (2, 30);
+	INSERT INTO archive VALUES ('(old)');
 	SQL
 
 sub migration ($name, %options)
@@ -55,13 +57,13 @@ is(cut_over($flow, reverse => 'true'), '', 'cuts over, and starts the way back')
 is($old->sql('SELECT xmin FROM orders'), $versions, 'which writes nothing at first');
 $new->sql(<<~'SQL');
 	INSERT INTO customers (email) VALUES ('c'); INSERT INTO orders (customer, net) VALUES (3, nextval('invoices'));
-	UPDATE orders SET status = 'paid'; DELETE FROM customers WHERE id = 2;
+	UPDATE orders SET status = 'paid'; DELETE FROM customers WHERE id = 2; INSERT INTO archive VALUES ('(new)');
 	SQL
 $back->converges('writes that follow at once reach the old server, and its triggers keep still');
 is($flow->status('state') . ' ' . $back->status('state, capture'), 'stopped replicating|log', 'one flow has taken over');
 is($back->status('sum(rows_loaded)', 'table_status'), 0, 'without a load');
 is($new->sql('SELECT count(*) FROM audit'), 10, 'nothing came back');
-is($new->sql(q{SELECT sum(rows), sum(missing + extra + different) FROM replication.verify('move_reverse')}), '14|0', 'verify works on it');
+is($new->sql(q{SELECT sum(rows), sum(missing + extra + different) FROM replication.verify('move_reverse')}), '16|0', 'verify works on it');
 unlike($new->sql(q{SELECT replication.export_flow('move_reverse')}), qr/trust/, 'its definition trusts nothing any more');
 $flow->refuses('start_flow', {}, qr/would go round for ever/, 'the first flow cannot start beside it');
 

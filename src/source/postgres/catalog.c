@@ -196,6 +196,7 @@ type_sql(void)
 		"   (SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid))::text,"
 		" 'base_typmod', t.typtypmod, 'base_collation', %s,"
 		" 'multirange_name', (SELECT typname FROM pg_type WHERE oid = r.rngmultitypid),"
+		" 'is_row', (SELECT relkind <> 'c' FROM pg_class WHERE oid = t.typrelid),"
 		" 'labels', (SELECT json_agg(json_build_object('id', e.oid::int8, 'name', e.enumlabel)"
 		"   ORDER BY e.enumsortorder) FROM pg_enum e WHERE e.enumtypid = t.oid),"
 		" 'fields', (SELECT json_agg(json_build_object(%s) ORDER BY a.attnum)"

@@ -1,7 +1,6 @@
 /*
  * client.h
- *	  A connection to a Kafka cluster, with waits that can be interrupted and errors that are
- *classed.
+ *	  A connection to a Kafka cluster, with interruptible waits and classed errors.
  */
 #ifndef REPL_KAFKA_CLIENT_H
 #define REPL_KAFKA_CLIENT_H

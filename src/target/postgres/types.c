@@ -286,6 +286,8 @@ resolve_defined(TypeSearch *search, const SourceType *type)
 	if (name == NULL)
 		name = ask(search->sink,
 				   type_query(psprintf("%s AND %s", kind, is_named(type->schema, type->name)), -1));
+	if (name == NULL && type->as_table != NULL)
+		return resolve_defined(search, type->as_table);
 	if (name != NULL && type->base == NULL)
 		update_members(search, type, name, parts.fields);
 	return name;

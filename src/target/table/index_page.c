@@ -1,7 +1,6 @@
 /*
  * index_page.c
- *	  Finds the place of sorted keys in a B-tree, descending once for each leaf and not for each
- *key.
+ *	  Finds the place of sorted keys in a B-tree, descending once for each leaf.
  *
  * The descent is PostgreSQL's own, so it copes with concurrent splits and deleted pages, and a
  * writer's finishes incomplete splits.  It ends with the first leaf that may hold a key locked.
@@ -10,7 +9,7 @@
  *
  * What a search finds is used after the page is let go, when VACUUM may have given the row's place
  * to another.  That one is too new for the searcher's snapshot, as with any scan that drops its
- *pin.
+ * pin.
  */
 #include "postgres.h"
 

@@ -4,7 +4,7 @@
  *
  * One query numbers the rows in the order of their keys, repeats each for every blocking key, and
  * sorts them into blocks.  A last pass, in the order of the numbers, brings the keys for the
- *result. So the source is read once, and memory holds one block and eight bytes for each row.
+ * result.  So the source is read once, and memory holds one block and eight bytes for each row.
  */
 #include "postgres.h"
 

@@ -269,6 +269,8 @@ resolve_defined(const SourceType *type, const TypePolicy *policy)
 		if (!OidIsValid(local))
 			local = find_fitting(type->schema, &blueprint);
 	}
+	if (!OidIsValid(local) && type->as_table != NULL)
+		return resolve_defined(type->as_table, policy);
 	if (OidIsValid(local) || type->kind != SOURCE_TYPE_DOMAIN)
 		return plain_or_stand_in(local);
 
