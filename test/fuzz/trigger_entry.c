@@ -8,8 +8,8 @@
 
 #include "fuzz.h"
 
-/* The transaction, the time and the leaf, all zero, and the length of the kind. */
-static const uint8 head[] = {[3] = 8, [15] = 8, [27] = 4, [35] = 1};
+/* The transaction, the time, the leaf and its file, all zero, and the length of the kind. */
+static const uint8 head[] = {[3] = 8, [15] = 8, [27] = 4, [35] = 4, [43] = 1};
 
 static void
 check_image(const RowImage *image, const uint8 *data, size_t size)

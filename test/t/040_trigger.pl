@@ -143,7 +143,7 @@ sub replace_schema ($flow)
 		SET ROLE stranger;
 		SET search_path = $schema;
 		CREATE SEQUENCE runs;
-		CREATE TABLE log_0 (xid xid8, lsn pg_lsn, time timestamptz, leaf oid, kind "char", images bytea);
+		CREATE TABLE log_0 (xid xid8, lsn pg_lsn, time timestamptz, leaf oid, filenode oid, kind "char", images bytea);
 		CREATE TABLE log_1 (LIKE log_0);
 		CREATE TABLE log_2 (LIKE log_0);
 		CREATE VIEW entries AS TABLE log_0;

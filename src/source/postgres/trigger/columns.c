@@ -53,6 +53,39 @@ repl_trigger_is_as_described(const Feed *feed, List *columns)
 	return columns == NIL || position == feed->table->ncolumns;
 }
 
+/*
+ * Only a rewrite tells which entries came before the DDL.  A wider limit needs none, and the former
+ * limit would round the later values.  A drop and an addition would leave the count of fields as it
+ * was.
+ */
+bool
+repl_trigger_was_converted(const Feed *feed, List *columns)
+{
+	const SourceTable *table = feed->table;
+	bool converted = false;
+	int kept = 0;
+	int added = 0;
+
+	foreach_item (LeafColumn, column, columns)
+	{
+		int position = repl_description_position(table, column->id);
+
+		added += !column->is_dropped && position < 0;
+		if (column->is_dropped || position < 0)
+			continue;
+
+		/* No limit is -1, and so compares as the widest. */
+		uint32 limit = (uint32) table->columns[position].typmod;
+		bool has_same_type = column->type == repl_pg_facts(feed->table)->columns[position].type;
+
+		if (has_same_type && (uint32) column->typmod > limit)
+			return false;
+		converted |= !has_same_type || (uint32) column->typmod < limit;
+		kept++;
+	}
+	return converted && (added == 0 || kept == table->ncolumns);
+}
+
 /* All that is left to go by for the last changes to a table that was then dropped. */
 static List *
 described_columns(const SourceTable *table)
@@ -80,6 +113,17 @@ described_position(const Feed *feed, const LeafColumn *column, List *table_colum
 		if (!namesake->is_dropped && strcmp(namesake->name, column->name) == 0)
 			return repl_description_position(feed->table, namesake->id);
 	return -1;
+}
+
+List *
+repl_trigger_older_columns(const Feed *feed, List *leaf_columns, List *table_columns)
+{
+	List *older = NIL;
+
+	foreach_item (LeafColumn, column, leaf_columns)
+		if (column->is_dropped || described_position(feed, column, table_columns) >= 0)
+			older = lappend(older, column);
+	return older;
 }
 
 static Reading

@@ -122,6 +122,7 @@ repl_trigger_parse_entry(Wire *row, LogEntry *entry)
 	entry->stamp.transaction = wire_uint64(field_of(row, sizeof(uint64)));
 	entry->stamp.time = (TimestampTz) wire_uint64(field_of(row, sizeof(uint64)));
 	entry->leaf = wire_uint32(field_of(row, sizeof(uint32)));
+	entry->filenode = wire_uint32(field_of(row, sizeof(uint32)));
 	entry->change = parse_kind(row);
 
 	Cell images = wire_cell(row, CELL_BINARY);

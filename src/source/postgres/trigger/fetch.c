@@ -2,8 +2,9 @@
  * fetch.c
  *	  Turns the entries between two positions into events about feeds.
  *
- * An outline tells first which leaves have entries, and what columns those and their parents have
- * now.  Feeds that differ from it hear so before any change, and may be replaced until then.
+ * Feeds that differ from the outline hear so before any change, and may be replaced until then.
+ * But one that keeps every version hears of a converted column only at the first entry that may be
+ * newer than the conversion, since the new type need not hold the values of the earlier ones.
  *
  * Most entries come in no order.  For a feed that was truncated or keeps every version, they come
  * by transaction, ordered by each one's last entry: of two transactions that touch the same row,
@@ -12,25 +13,16 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/hsearch.h"
 
 #include "source/postgres/trigger/trigger.h"
 #include "support/support.h"
 
-/* A leaf that has entries, or a table that it is part of. */
-typedef struct OutlinedTable
-{
-	Oid id; /* hash key */
-	bool has_entries;
-	bool was_truncated;
-	bool needs_order;
-	List *columns; /* of LeafColumn */
-	List *outlets; /* of Outlet */
-} OutlinedTable;
-
 typedef struct Recipient
 {
-	Feed *feed;
+	Feed *feed; /* NULL once it has left the stream */
+	Oid table;
+	List *outlets;
+	bool lags;		 /* it has yet to hear of a conversion */
 	List *truncated; /* oids of the leaves that were truncated since the feed's last change */
 	bool knows_of_loss;
 } Recipient;
@@ -39,6 +31,8 @@ typedef struct Recipient
 typedef struct Outlet
 {
 	Recipient *recipient;
+	const OutlinedTable *leaf;
+	Oid described_filenode;
 	Arrangement *arrangement;
 } Outlet;
 
@@ -49,13 +43,13 @@ struct Fetch
 	Connection *connection;
 	const char *from;
 	LogState to;
-	int64 latest;
-	HTAB *tables;
+	Outline outline;
 
 	int compared;	/* number of feeds that are known to need no EVENT_LAYOUT */
 	List *outdated; /* names of those that have had it */
 	bool is_routed;
 	List *recipients;
+	Recipient *converting; /* the last event was its late EVENT_LAYOUT */
 
 	CopyOut copy;
 	List *outlets; /* of the entry's leaf */
@@ -63,112 +57,38 @@ struct Fetch
 	LogEntry entry;
 };
 
-typedef enum OutlineColumn
-{
-	OUTLINE_TABLE,
-	OUTLINE_TRUNCATED, /* null if the table has no entries itself */
-	OUTLINE_LATEST,
-	OUTLINE_COLUMN, /* null if it has no columns */
-	OUTLINE_NAME,
-	OUTLINE_STAMP,
-	OUTLINE_DROPPED
-} OutlineColumn;
-
-char *
-repl_fetch_outline_sql(const PgSource *source)
-{
-	return psprintf(
-		"WITH written AS (SELECT leaf, bool_or(kind = 'T') AS truncated, " LATEST_SQL " AS latest"
-		"   FROM %s.entries WHERE NOT pg_visible_in_snapshot(xid, $1) GROUP BY leaf)"
-		" SELECT t.leaf, w.truncated, w.latest, a.attnum, a.attname, a.xmin, a.attisdropped"
-		" FROM (SELECT leaf FROM written"
-		"   UNION SELECT relid::oid FROM written, pg_partition_ancestors(leaf)) t"
-		" LEFT JOIN written w USING (leaf)"
-		" LEFT JOIN LATERAL (SELECT attnum, attname, xmin, attisdropped FROM pg_attribute"
-		"   WHERE attrelid = t.leaf AND attnum > 0 OFFSET 0) a ON true"
-		" ORDER BY t.leaf, a.attnum",
-		repl_trigger_schema(source));
-}
-
-static OutlinedTable *
-outline_table(Fetch *fetch, const Answer *outline, int row)
-{
-	Oid id = (Oid) repl_pg_integer(outline, row, OUTLINE_TABLE);
-	bool has_entries = repl_pg_optional(outline, row, OUTLINE_TRUNCATED) != NULL;
-	bool known;
-	OutlinedTable *table = hash_search(fetch->tables, &id, HASH_ENTER, &known);
-
-	if (!known)
-		*table = (OutlinedTable){.id = id,
-								 .has_entries = has_entries,
-								 .was_truncated =
-									 has_entries && repl_pg_flag(outline, row, OUTLINE_TRUNCATED)};
-	if (has_entries)
-		fetch->latest = Max(fetch->latest, repl_pg_integer(outline, row, OUTLINE_LATEST));
-	return table;
-}
-
-/* An xmin has 32 bits, so one that is very old may pass for recent, which does no harm. */
-static void
-read_outline(Fetch *fetch, const Answer *outline, const char *to)
-{
-	uint64 frontier = repl_trigger_frontier(to);
-	uint64 span = frontier - repl_trigger_oldest_between(fetch->from, to);
-
-	for (int row = 0; row < outline->rows; row++)
-	{
-		OutlinedTable *table = outline_table(fetch, outline, row);
-
-		if (repl_pg_optional(outline, row, OUTLINE_COLUMN) == NULL)
-			continue;
-
-		LeafColumn *column = palloc(sizeof(LeafColumn));
-
-		column->id = (int) repl_pg_integer(outline, row, OUTLINE_COLUMN);
-		column->name = repl_pg_text(outline, row, OUTLINE_NAME);
-		column->stamp = repl_pg_integer(outline, row, OUTLINE_STAMP);
-		column->is_dropped = repl_pg_flag(outline, row, OUTLINE_DROPPED);
-		column->is_recent = (uint32) (frontier - (uint64) column->stamp) <= span;
-		table->columns = lappend(table->columns, column);
-	}
-}
-
 Fetch *
 repl_fetch_create(PgSource *source, Connection *connection, const Answer *outline, const char *from,
 				  const LogState *to)
 {
 	Fetch *fetch = palloc0(sizeof(Fetch));
-	HASHCTL control = {
-		.keysize = sizeof(Oid), .entrysize = sizeof(OutlinedTable), .hcxt = CurrentMemoryContext};
 
 	fetch->context = CurrentMemoryContext;
 	fetch->source = source;
 	fetch->connection = connection;
 	fetch->from = from;
 	fetch->to = *to;
-	fetch->tables =
-		hash_create("replication outline", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	read_outline(fetch, outline, to->snapshot);
+	fetch->outline = repl_outline_read(outline, from, to->snapshot);
 	return fetch;
 }
 
 char *
 repl_fetch_position(const Fetch *fetch)
 {
-	return repl_trigger_advance(fetch->from, fetch->to.snapshot, fetch->latest);
+	return repl_trigger_advance(fetch->from, fetch->to.snapshot, fetch->outline.latest);
 }
 
 bool
 repl_fetch_forget_feeds(Fetch *fetch)
 {
 	fetch->compared = 0;
-	return !fetch->is_routed;
+	return !fetch->is_routed || fetch->converting != NULL;
 }
 
 static inline OutlinedTable *
 find_table(const Fetch *fetch, Oid id)
 {
-	return hash_search(fetch->tables, &id, HASH_FIND, NULL);
+	return hash_search(fetch->outline.tables, &id, HASH_FIND, NULL);
 }
 
 static List *
@@ -179,6 +99,12 @@ columns_of(const Fetch *fetch, const Feed *feed)
 	return table == NULL ? NIL : table->columns;
 }
 
+static bool
+lags(const Fetch *fetch, const Feed *feed)
+{
+	return feed->every_version && repl_trigger_was_converted(feed, columns_of(fetch, feed));
+}
+
 static Feed *
 next_outdated_feed(Fetch *fetch, List *feeds)
 {
@@ -187,7 +113,7 @@ next_outdated_feed(Fetch *fetch, List *feeds)
 		Feed *feed = list_nth(feeds, fetch->compared++);
 		const char *name = repl_pg_facts(feed->table)->name;
 
-		if (repl_trigger_is_as_described(feed, columns_of(fetch, feed)) ||
+		if (repl_trigger_is_as_described(feed, columns_of(fetch, feed)) || lags(fetch, feed) ||
 			repl_text_position(fetch->outdated, name) >= 0)
 			continue;
 		fetch->outdated = lappend(fetch->outdated, pstrdup(name));
@@ -196,41 +122,70 @@ next_outdated_feed(Fetch *fetch, List *feeds)
 	return NULL;
 }
 
-static List *
-written_leaves(const Fetch *fetch, const Feed *feed)
+static void
+arrange_outlets(const Fetch *fetch, const Recipient *recipient)
 {
-	List *written = NIL;
+	const Feed *feed = recipient->feed;
+	List *table_columns = columns_of(fetch, feed);
 
-	foreach_item (Leaf, leaf, repl_pg_facts(feed->table)->leaves)
+	foreach_item (Outlet, outlet, recipient->outlets)
 	{
-		OutlinedTable *table = find_table(fetch, leaf->id);
+		List *columns = outlet->leaf->columns;
 
-		if (table != NULL && table->has_entries)
-			written = lappend(written, table);
+		if (recipient->lags)
+			columns = repl_trigger_older_columns(feed, columns, table_columns);
+		outlet->arrangement = repl_arrangement_create(&fetch->source->base, feed, outlet->leaf->id,
+													  columns, table_columns);
 	}
-	return written;
 }
 
 static void
-route_to(Fetch *fetch, Feed *feed, List *leaves)
+route_to(Fetch *fetch, Feed *feed)
 {
-	Recipient *recipient = palloc0(sizeof(Recipient));
+	const TableFacts *facts = repl_pg_facts(feed->table);
+	Recipient *recipient = palloc(sizeof(Recipient));
 	bool needs_order = feed->every_version;
+	List *leaves = NIL;
 
-	recipient->feed = feed;
-	fetch->recipients = lappend(fetch->recipients, recipient);
-	foreach_item (OutlinedTable, leaf, leaves)
-		needs_order |= leaf->was_truncated;
-	foreach_item (OutlinedTable, leaf, leaves)
+	*recipient = (Recipient){.feed = feed, .table = facts->id, .lags = lags(fetch, feed)};
+	foreach_item (Leaf, described, facts->leaves)
 	{
+		OutlinedTable *leaf = find_table(fetch, described->id);
+
+		if (leaf == NULL || !leaf->has_entries)
+			continue;
+
 		Outlet *outlet = palloc(sizeof(Outlet));
 
-		outlet->recipient = recipient;
-		outlet->arrangement = repl_arrangement_create(&fetch->source->base, feed, leaf->id,
-													  leaf->columns, columns_of(fetch, feed));
+		*outlet = (Outlet){recipient, leaf, .described_filenode = described->filenode};
+		recipient->outlets = lappend(recipient->outlets, outlet);
 		leaf->outlets = lappend(leaf->outlets, outlet);
-		leaf->needs_order |= needs_order;
+		leaves = lappend(leaves, leaf);
+		needs_order |= leaf->was_truncated;
 	}
+	foreach_item (OutlinedTable, leaf, leaves)
+		leaf->needs_order |= needs_order;
+	arrange_outlets(fetch, recipient);
+	fetch->recipients = lappend(fetch->recipients, recipient);
+}
+
+/* Goes on with the feed that has taken the place of the one that heard of its conversion. */
+static void
+reroute(Fetch *fetch, List *feeds)
+{
+	Recipient *recipient = fetch->converting;
+	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
+
+	fetch->converting = NULL;
+	recipient->feed = NULL;
+	foreach_item (Feed, feed, feeds)
+		if (repl_pg_facts(feed->table)->id == recipient->table)
+			recipient->feed = feed;
+	if (recipient->feed != NULL)
+		arrange_outlets(fetch, recipient);
+	else
+		recipient->truncated = NIL;
+	MemoryContextSwitchTo(caller);
 }
 
 /* What follows FROM, or NULL if no feed takes such entries. */
@@ -241,7 +196,7 @@ entries_sql(const Fetch *fetch, bool in_order)
 	HASH_SEQ_STATUS scan;
 	OutlinedTable *table;
 
-	hash_seq_init(&scan, fetch->tables);
+	hash_seq_init(&scan, fetch->outline.tables);
 	while ((table = hash_seq_search(&scan)) != NULL)
 		if (table->outlets != NIL && table->needs_order == in_order)
 			leaves = lappend_oid(leaves, table->id);
@@ -286,12 +241,7 @@ route(Fetch *fetch, List *feeds)
 	if (outdated != NULL)
 		return outdated;
 	foreach_item (Feed, feed, feeds)
-	{
-		List *leaves = written_leaves(fetch, feed);
-
-		if (leaves != NIL)
-			route_to(fetch, feed, leaves);
-	}
+		route_to(fetch, feed);
 	fetch->is_routed = true;
 	request_entries(fetch);
 	return NULL;
@@ -324,6 +274,26 @@ note_truncation(const Fetch *fetch, Recipient *recipient)
 	return whole;
 }
 
+/* A conversion rewrites each leaf into a new file. */
+static bool
+precedes_conversion(const LogEntry *entry, const Outlet *outlet)
+{
+	const RowImage *image = entry->change == CHANGE_DELETE ? &entry->old_row : &entry->new_row;
+
+	return entry->filenode == outlet->described_filenode &&
+		   entry->filenode != outlet->leaf->filenode &&
+		   image->count == outlet->recipient->feed->table->ncolumns;
+}
+
+static bool
+announce_conversion(Fetch *fetch, Recipient *recipient, SourceEvent *event)
+{
+	*event = (SourceEvent){.kind = EVENT_LAYOUT, .feed = recipient->feed};
+	recipient->lags = false;
+	fetch->converting = recipient;
+	return true;
+}
+
 /* No event tells which rows the truncation of only some partitions took. */
 static inline bool
 serve(Fetch *fetch, const Outlet *outlet, SourceEvent *event)
@@ -332,6 +302,13 @@ serve(Fetch *fetch, const Outlet *outlet, SourceEvent *event)
 	Recipient *recipient = outlet->recipient;
 	bool is_truncation = entry->change == CHANGE_TRUNCATE;
 
+	if (unlikely(recipient->feed == NULL))
+	{
+		fetch->served++;
+		return false;
+	}
+	if (unlikely(recipient->lags) && !precedes_conversion(entry, outlet))
+		return announce_conversion(fetch, recipient, event);
 	if (unlikely(recipient->truncated != NIL || repl_arrangement_is_partial(outlet->arrangement)) &&
 		!is_truncation && announce_loss(recipient, event))
 		return true;
@@ -377,6 +354,8 @@ repl_fetch_next(Fetch *fetch, List *feeds, SourceEvent *event)
 		if (event->feed != NULL)
 			return true;
 	}
+	if (unlikely(fetch->converting != NULL))
+		reroute(fetch, feeds);
 	do
 	{
 		while (fetch->served < list_length(fetch->outlets))

@@ -16,14 +16,16 @@
 typedef struct TriggerFunction
 {
 	const char *name;
+	const char *filenode;	  /* SQL; only a table that keeps its versions needs it */
 	const char *render;		  /* SQL for the bytes of a row, with %s for the row */
 	const char *settings[10]; /* that those depend on; our own sessions have the right values */
 } TriggerFunction;
 
 /* A cast to text could be one that the table's owner has defined. */
 static const TriggerFunction functions[] = {
-	[IMAGE_BINARY] = {"log_binary", "pg_catalog.record_send(%s)", {"client_encoding"}},
+	[IMAGE_BINARY] = {"log_binary", "0", "pg_catalog.record_send(%s)", {"client_encoding"}},
 	[IMAGE_TEXT] = {"log_text",
+					"pg_catalog.pg_relation_filenode(TG_RELID)",
 					"pg_catalog.cstring_send(pg_catalog.record_out(%s))",
 					{"client_encoding", "search_path", "TimeZone", "DateStyle", "IntervalStyle",
 					 "extra_float_digits", "bytea_output", "lc_monetary", "quote_all_identifiers"}},
@@ -72,11 +74,12 @@ function_body(const PgSource *source, ImageForm form, int log)
 					"  END;\n"
 					"  INSERT INTO %s VALUES (pg_catalog.pg_current_xact_id(),\n"
 					"    pg_catalog.pg_current_wal_insert_lsn(), pg_catalog.clock_timestamp(),\n"
-					"    TG_RELID, TG_OP, images);\n"
+					"    TG_RELID, %s, TG_OP, images);\n"
 					"  RETURN NULL;\n"
 					"END\n",
 					psprintf(functions[form].render, "OLD"),
-					psprintf(functions[form].render, "NEW"), repl_trigger_log(source, log));
+					psprintf(functions[form].render, "NEW"), repl_trigger_log(source, log),
+					functions[form].filenode);
 }
 
 static char *
@@ -146,7 +149,7 @@ create_log_sql(const PgSource *source, int log)
 	const char *name = repl_trigger_log(source, log);
 
 	return psprintf("CREATE TABLE %s (xid xid8, lsn pg_lsn, time timestamptz, leaf oid,"
-					"   kind \"char\", images bytea)"
+					"   filenode oid, kind \"char\", images bytea)"
 					" WITH (autovacuum_enabled = off, toast_tuple_target = 8160);"
 					" ALTER TABLE %s ALTER images SET STORAGE EXTERNAL; %s",
 					name, name, repl_trigger_first_entry_sql(source, log));

@@ -96,7 +96,7 @@ repl_trigger_open_stream(Source *source, const char *position, List *feeds)
 	char *preparation = psprintf("SET max_parallel_workers_per_gather = 0; SET work_mem = '64MB';"
 								 " SET plan_cache_mode = force_generic_plan;"
 								 " PREPARE state AS %s; PREPARE outline (pg_snapshot) AS %s",
-								 repl_trigger_state_sql(self), repl_fetch_outline_sql(self));
+								 repl_trigger_state_sql(self), repl_outline_sql(self));
 
 	repl_pg_query(stream->connection, repl_trigger_guarded_sql(self, preparation));
 }

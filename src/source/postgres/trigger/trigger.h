@@ -10,6 +10,7 @@
 #define REPL_PG_TRIGGER_H
 
 #include "access/htup_details.h"
+#include "utils/hsearch.h"
 
 #include "source/postgres/copy.h"
 #include "source/postgres/pg_source.h"
@@ -113,8 +114,8 @@ extern bool repl_trigger_reached(Source *source, const char *position, const cha
 
 /* entry.c */
 
-#define ENTRY_COLUMNS "xid, time, leaf, kind, images"
-#define ENTRY_COLUMN_COUNT 5
+#define ENTRY_COLUMNS "xid, time, leaf, filenode, kind, images"
+#define ENTRY_COLUMN_COUNT 6
 
 /* A row in the layout that its leaf had at the time, without the dropped columns. */
 typedef struct RowImage
@@ -128,6 +129,7 @@ typedef struct LogEntry
 {
 	Stamp stamp;
 	Oid leaf;
+	Oid filenode; /* that the leaf had at the time; only with text images */
 	ChangeKind change;
 	bool is_lost; /* the trigger could not render the rows */
 	RowImage old_row;
@@ -144,6 +146,8 @@ typedef struct LeafColumn
 {
 	int id;
 	const char *name;
+	Oid type;
+	int32 typmod;
 	int64 stamp; /* its xmin */
 	bool is_dropped;
 	bool is_recent; /* it may have been written after the first entry of the fetch */
@@ -153,6 +157,10 @@ typedef struct Arrangement Arrangement;
 
 /* These take Lists of LeafColumn, which are NIL for a table that is gone. */
 extern bool repl_trigger_is_as_described(const Feed *feed, List *columns);
+/* May the values from before the table's last DDL be ones that only the described types hold? */
+extern bool repl_trigger_was_converted(const Feed *feed, List *columns);
+/* Leaves out the columns that are newer than the description. */
+extern List *repl_trigger_older_columns(const Feed *feed, List *leaf_columns, List *table_columns);
 extern Arrangement *repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf,
 											List *leaf_columns, List *table_columns);
 /* Does the leaf have a column that the feed's description lacks? */
@@ -161,13 +169,37 @@ extern bool repl_arrangement_is_partial(const Arrangement *arrangement);
 extern bool repl_arrangement_apply(Arrangement *arrangement, const LogEntry *entry,
 								   SourceEvent *event);
 
+/* outline.c */
+
+/* A leaf that has entries, or a table that it is part of. */
+typedef struct OutlinedTable
+{
+	Oid id; /* hash key */
+	Oid filenode;
+	bool has_entries;
+	bool was_truncated;
+	List *columns; /* of LeafColumn */
+
+	/* For the fetch to fill in. */
+	bool needs_order;
+	List *outlets;
+} OutlinedTable;
+
+typedef struct Outline
+{
+	HTAB *tables; /* of OutlinedTable */
+	int64 latest; /* as in LATEST_SQL */
+} Outline;
+
+/* A query for what the entries after the snapshot $1 are about. */
+extern char *repl_outline_sql(const PgSource *source);
+extern Outline repl_outline_read(const Answer *answer, const char *from, const char *to);
+
 /* fetch.c: from the entries between two positions to events about feeds */
 
 typedef struct Fetch Fetch;
 
-/* A query for what the entries after the snapshot $1 are about. */
-extern char *repl_fetch_outline_sql(const PgSource *source);
-/* Goes on in that query's transaction, and in the current memory context. */
+/* Goes on in the outline's transaction, and in the current memory context. */
 extern Fetch *repl_fetch_create(PgSource *source, Connection *connection, const Answer *outline,
 								const char *from, const LogState *to);
 /* Fills in the next event.  False once the transaction has ended. */
