@@ -181,8 +181,36 @@ sub secrets ()
 	$other->wait_for('SELECT count(*) FROM replication.rejects', 1);
 	like($other->sql('SELECT key FROM replication.rejects'), qr/pseudonym (?!$pseudonym)/, 'nor by the rejects of a flow of its own');
 	$other->sql('GRANT USAGE ON FOREIGN SERVER s TO definer');
-	is($other->as('definer')->sql($query), $one->sql($query), 'unless it may use a server');
+	like($other->as('definer')->error($query), qr/permission denied/, 'nor because it may use some server');
 	return;
+}
+
+sub owners ()
+{
+	my $flow = new_flow('owners');
+	my ($source, $target) = ($flow->source, $flow->target);
+	$source->sql('CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)');
+	$target->sql(<<~'SQL');
+		CREATE ROLE feeder LOGIN;
+		GRANT USAGE ON FOREIGN SERVER owners TO feeder;
+		CREATE USER MAPPING FOR feeder SERVER owners OPTIONS (user 'postgres', password_required 'false');
+		SQL
+	my $feeder = $target->as('feeder');
+	my $add = sub ($value) {
+		"SELECT replication.add_table('own', 'public.t', key => '{id}', projection => '$value AS id')";
+	};
+	$feeder->sql(q{SELECT replication.create_flow('own', source => 'owners', target_schema => 'own')});
+	like($feeder->error($add->('pseudonym(1)::int + id')), qr/permission denied to use the masking secret/,
+		'a table that cannot be added tests no guess');
+	$target->sql('CREATE SCHEMA own AUTHORIZATION feeder');
+	$feeder->sql($add->('mask_number(id, 0.05) AS n, mask_date(current_date + id, 9) AS d, pseudonym(id)') . q{; SELECT replication.start_flow('own')});
+	$feeder->sql(q{CALL replication.wait_for_sync('own')});
+	my $lookup = 'SELECT count(*) FROM own.t WHERE id = replication.pseudonym(1)';
+	is($feeder->sql($lookup), 1, q{a flow's owner needs no grant});
+	my $alter = q{replication.alter_table('own', 'public.t', filter => 'true')};
+	like($feeder->sql("BEGIN; SELECT $alter; $lookup; ROLLBACK"), qr/1\z/, 'also while it alters the table');
+	$feeder->sql(q{SELECT replication.drop_flow('own')});
+	return $flow->drop;
 }
 
 masking($_) for captures();
@@ -190,6 +218,7 @@ from_a_file();
 unmasked();
 polled_outbound();
 secrets();
+owners();
 isnt(files_with('*' x 20), '', 'the search finds what is stored');
 is(files_with($HIDDEN), '', 'no file has a hidden value');
 is(files_with($PHRASE), '', 'nor the secret that was typed');

@@ -3,18 +3,16 @@
  *	  Keyed hashes, and who may compute them.
  *
  * Whoever can call a keyed function can try values until one gives what a target holds.  So the
- * roles that only read targets may not, unless they are granted the right.
+ * roles that only read targets may not, unless they are granted the right.  USAGE on a server is
+ * not enough, since readers of foreign tables have that.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
-#include "catalog/pg_foreign_server.h"
 #include "catalog/pg_type.h"
 #include "common/hmac.h"
+#include "foreign/foreign.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
@@ -22,6 +20,8 @@
 #include "utils/builtins.h"
 #include "utils/syscache.h"
 
+#include "catalog/flow_servers.h"
+#include "support/support.h"
 #include "transform/masking/keyed.h"
 
 #define PSEUDONYM_BYTES 16
@@ -84,18 +84,18 @@ has_usage(PGFunction has_privilege, Oid object)
 }
 
 static bool
-may_use_a_server(void)
+feeds_through_a_server(void)
 {
-	Relation servers = table_open(ForeignServerRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(servers, InvalidOid, false, NULL, 0, NULL);
-	bool may = false;
-	HeapTuple row;
+	List *names = repl_flow_servers(GetUserId());
 
-	while (!may && (row = systable_getnext(scan)) != NULL)
-		may = has_usage(has_server_privilege_id, ((Form_pg_foreign_server) GETSTRUCT(row))->oid);
-	systable_endscan(scan);
-	table_close(servers, AccessShareLock);
-	return may;
+	foreach_item (char, name, names)
+	{
+		Oid server = get_foreign_server_oid(name, true);
+
+		if (OidIsValid(server) && has_usage(has_server_privilege_id, server))
+			return true;
+	}
+	return false;
 }
 
 static bool
@@ -115,7 +115,7 @@ was_granted(void)
 bool
 repl_keyed_is_allowed(void)
 {
-	return owns_database() || was_granted() || may_use_a_server();
+	return owns_database() || was_granted() || feeds_through_a_server();
 }
 
 const Secret *
