@@ -44,7 +44,7 @@ static const Cause causes[] = {
 	{"timeout", ERRCODE_CONNECTION_FAILURE, HINT_OUTAGE},
 	{"stopped", ERRCODE_CONNECTION_FAILURE, "The job was cancelled. The flow will start another."},
 	{"accessDenied", ERRCODE_INSUFFICIENT_PRIVILEGE,
-	 "Give the service account the roles BigQuery Data Editor and BigQuery Job User."},
+	 "Give the service account the roles BigQuery Data Editor and BigQuery User."},
 	{"billingNotEnabled", ERRCODE_INSUFFICIENT_PRIVILEGE, "Enable billing for the project."},
 	{"notFound", ERRCODE_UNDEFINED_OBJECT, "Check the server's project and dataset."},
 };
