@@ -147,13 +147,19 @@ repl_wrapper_options_check(WrapperOptions options, Oid catalog)
 					errhint("Give %s.", expectation(option)));
 }
 
+const char *
+repl_option_find(const List *options, const char *name, const char *fallback)
+{
+	foreach_item (DefElem, option, options)
+		if (strcmp(option->defname, name) == 0)
+			return pstrdup(defGetString(option));
+	return fallback;
+}
+
 static const char *
 given_text(WrapperOptions options, const char *name)
 {
-	foreach_item (DefElem, given, options.given)
-		if (strcmp(given->defname, name) == 0)
-			return defGetString(given);
-	return NULL;
+	return repl_option_find(options.given, name, NULL);
 }
 
 bool

@@ -73,6 +73,8 @@ extern int repl_option_choice(WrapperOptions options, const char *name);
 extern bool repl_option_flag(WrapperOptions options, const char *name);
 extern int repl_option_number(WrapperOptions options, const char *name);
 
+/* A copy of the value of one of these DefElems, which may be those of any wrapper. */
+extern const char *repl_option_find(const List *options, const char *name, const char *fallback);
 /* The DefElems of the user mapping that applies; NIL if there is none. */
 extern List *repl_mapping_options(Oid server, Oid user);
 

@@ -8,12 +8,12 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "commands/defrem.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "compat.h"
 #include "source/fdw/fdw_source.h"
+#include "support/wrapper_options.h"
 
 /* A workbook's properties come before its lists of sheets and names. */
 #define WORKBOOK_HEAD_BYTES 65536
@@ -36,12 +36,7 @@ struct Totals
 static const char *
 server_option(const FdwSource *source, const char *name)
 {
-	List *options = GetForeignServer(source->server)->options;
-
-	foreach_item (DefElem, option, options)
-		if (strcmp(option->defname, name) == 0)
-			return defGetString(option);
-	return NULL;
+	return repl_option_find(GetForeignServer(source->server)->options, name, NULL);
 }
 
 /* Without the option, the wrapper tells the format by the file's name. */

@@ -7,11 +7,11 @@
  */
 #include "postgres.h"
 
-#include "commands/defrem.h"
 #include "miscadmin.h"
 
 #include "source/mysql/link.h"
 #include "support/support.h"
+#include "support/wrapper_options.h"
 
 #define DEFAULT_PORT 3306
 #define FIRST_CLIENT_ERROR 2000
@@ -41,15 +41,6 @@ static const struct
 	{{MYSQL_TLS_FAILURE}, ERRCODE_CONNECTION_FAILURE, TLS_REMEDY},
 };
 
-static const char *
-option(const List *options, const char *name, const char *fallback)
-{
-	foreach_item (DefElem, element, options)
-		if (strcmp(element->defname, name) == 0)
-			return pstrdup(defGetString(element));
-	return fallback;
-}
-
 static void
 refuse_borrowed_rights(const MysqlEndpoint *endpoint, const ForeignServer *server)
 {
@@ -69,18 +60,18 @@ MysqlEndpoint
 repl_mysql_endpoint(const SourceConfig *config, const ForeignServer *server)
 {
 	List *mapping = repl_source_mapping(config);
-	const char *port = option(server->options, "port", NULL);
+	const char *port = repl_option_find(server->options, "port", NULL);
 	MysqlEndpoint endpoint = {
 		.server = pstrdup(server->servername),
-		.host = option(server->options, "host", "127.0.0.1"),
+		.host = repl_option_find(server->options, "host", "127.0.0.1"),
 		.port = port == NULL ? DEFAULT_PORT : (int) strtol(port, NULL, 10),
-		.user = option(mapping, "username", ""),
-		.password = option(mapping, "password", ""),
-		.ssl_key = option(server->options, "ssl_key", NULL),
-		.ssl_cert = option(server->options, "ssl_cert", NULL),
-		.ssl_ca = option(server->options, "ssl_ca", NULL),
-		.ssl_capath = option(server->options, "ssl_capath", NULL),
-		.ssl_cipher = option(server->options, "ssl_cipher", NULL),
+		.user = repl_option_find(mapping, "username", ""),
+		.password = repl_option_find(mapping, "password", ""),
+		.ssl_key = repl_option_find(server->options, "ssl_key", NULL),
+		.ssl_cert = repl_option_find(server->options, "ssl_cert", NULL),
+		.ssl_ca = repl_option_find(server->options, "ssl_ca", NULL),
+		.ssl_capath = repl_option_find(server->options, "ssl_capath", NULL),
+		.ssl_cipher = repl_option_find(server->options, "ssl_cipher", NULL),
 	};
 
 	if (endpoint.port < 1 || endpoint.port > PG_UINT16_MAX)
