@@ -231,8 +231,8 @@ repl_json_plan(const Layout *layout)
 	return plan;
 }
 
-void
-repl_json_write_name(JsonPlan *plan, int column, StringInfo out)
+static void
+write_name(JsonPlan *plan, int column, StringInfo out)
 {
 	repl_append(out, plan->columns[column].name.data, plan->columns[column].name.len);
 	terminate(out);
@@ -303,7 +303,7 @@ write_members(JsonPlan *plan, const Row *row, const int *positions, int count, S
 	{
 		int column = positions != NULL ? positions[i] : i;
 
-		repl_json_write_name(plan, column, out);
+		write_name(plan, column, out);
 		repl_json_write_value(plan, row, column, out);
 		write_char(out, ',');
 	}

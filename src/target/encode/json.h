@@ -32,8 +32,6 @@ extern void repl_json_write_key(JsonPlan *plan, const Row *row, StringInfo out);
  * Pieces, for other shapes.
  */
 
-/* The quoted name of a column, and a colon. */
-extern void repl_json_write_name(JsonPlan *plan, int column, StringInfo out);
 extern void repl_json_write_value(JsonPlan *plan, const Row *row, int column, StringInfo out);
 /* The three fields as members, without commas or braces around them. */
 extern void repl_json_write_fields(JsonPlan *plan, const Record *record, StringInfo out);
