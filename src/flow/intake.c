@@ -27,7 +27,8 @@ name_table(void *arg)
 	const FlowTable *table = arg;
 
 	blamed_table = table->id;
-	errcontext("source table %s", table->label);
+	if (!repl_error_take_naming())
+		errcontext("source table %s", table->label);
 }
 
 static void
@@ -43,6 +44,7 @@ name_row(void *arg)
 static inline void
 push_frame(ErrorContextCallback *frame, void (*callback)(void *), const void *arg)
 {
+	repl_error_take_naming();
 	*frame = (ErrorContextCallback){error_context_stack, callback, (void *) arg};
 	error_context_stack = frame;
 }

@@ -10,6 +10,7 @@
 #include "support/support.h"
 
 static TimestampTz earliest_retry;
+static bool has_named_part;
 
 void
 repl_retry_postpone(TimestampTz until)
@@ -127,4 +128,20 @@ repl_error_point_into(void *text)
 	errposition(0);
 	internalerrposition(position);
 	internalerrquery(text);
+}
+
+int
+repl_error_name_part(const char *label)
+{
+	has_named_part = label != NULL && strstr(label, "source table ") != NULL;
+	return errcontext("%s", label);
+}
+
+bool
+repl_error_take_naming(void)
+{
+	bool named = has_named_part;
+
+	has_named_part = false;
+	return named;
 }

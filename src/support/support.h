@@ -57,6 +57,10 @@ extern char *repl_error_text(const ErrorData *error);
 /* An error context callback: shows a syntax error's place in "text", not in the calling statement.
  */
 extern void repl_error_point_into(void *text);
+/* Adds a line of context such as "filter of source table public.orders". */
+extern int repl_error_name_part(const char *label);
+/* Has such a line named the table since the last call?  Then that needs no line of its own. */
+extern bool repl_error_take_naming(void);
 
 /* modules.c */
 

@@ -238,7 +238,7 @@ repl_conceal_error(const char *label, const char *remedy)
 				? 0
 				: errdetail("Values are withheld, as the table has masked or excluded columns."),
 			hint != NULL ? errhint("%s", hint) : 0, place != NULL ? errcontext("%s", place) : 0,
-			label != NULL ? errcontext("%s", label) : 0);
+			label != NULL ? repl_error_name_part(label) : 0);
 }
 
 void

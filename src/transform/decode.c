@@ -8,6 +8,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/lsyscache.h"
 
+#include "support/support.h"
 #include "transform/decode.h"
 
 /* On the wire a numeric is four 16-bit fields, then groups of four decimal digits. */
@@ -208,7 +209,7 @@ explain_failure(void *arg)
 
 	if (ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION)
 		errhint("%s", remedy_for(decoder, geterrcode()));
-	errcontext("%s", decoder->label);
+	repl_error_name_part(decoder->label);
 }
 
 static FmgrInfo *

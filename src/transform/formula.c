@@ -50,7 +50,7 @@ explain_failure(void *arg)
 	if (ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION ||
 		geterrcode() == ERRCODE_CARDINALITY_VIOLATION)
 		errhint("%s", formula->remedy);
-	errcontext("%s", formula->label);
+	repl_error_name_part(formula->label);
 }
 
 static inline void

@@ -51,7 +51,7 @@ repl_parse_explain(void *arg)
 		errhint("Qualify the name with its schema.  Schemas in which other roles can create "
 				"objects are not searched: %s.",
 				repl_text_join(phrase->path.left_out, ", ", true));
-	errcontext("%s", phrase->label);
+	repl_error_name_part(phrase->label);
 }
 
 static const char *
