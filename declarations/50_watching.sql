@@ -13,12 +13,13 @@ COMMENT ON FUNCTION replication.home IS 'Internal: tells this database from any 
 CREATE FUNCTION replication.activity()
 RETURNS TABLE (flow_id int, blocker text, caught_up boolean, fresh_as_of timestamptz,
                backlog_bytes bigint)
-LANGUAGE c AS 'MODULE_PATHNAME', 'repl_activity';
+ROWS 100 LANGUAGE c AS 'MODULE_PATHNAME', 'repl_activity';
 COMMENT ON FUNCTION replication.activity IS 'Internal: what the workers know this instant.';
 
 -- Fails at once if the library is not preloaded.
 SELECT FROM replication.activity();
 
+-- Without OFFSET 0, the state would be worked out at each mention, and in table_status for each table.
 CREATE VIEW replication.flow_conditions AS
 SELECT f.id, f.name, f.owner, f.settings, c.state, s.capture, s.capture_name, s.failed_table,
        s.next_run, a.backlog_bytes, a.caught_up,
@@ -38,7 +39,7 @@ LEFT JOIN replication.activity() a ON a.flow_id = f.id,
 LATERAL (SELECT f.home <> replication.home()
                     AND (f.wanted IN ('running', 'paused') OR s.capture_name IS NOT NULL) AS held,
                 NOT EXISTS (SELECT FROM pg_catalog.pg_authid WHERE oid = f.owner) AS orphaned,
-                CASE WHEN s.revision = f.revision THEN s.fault END AS fault) h,
+                CASE WHEN s.revision = f.revision THEN s.fault END AS fault OFFSET 0) h,
 LATERAL (SELECT CASE
     WHEN h.orphaned THEN 'failed'
     WHEN f.wanted = 'created' THEN 'created'
@@ -52,10 +53,11 @@ LATERAL (SELECT CASE
     WHEN s.resting AND s.revision = f.revision
         THEN CASE WHEN f.settings ? 'schedule' THEN 'scheduled' ELSE 'completed' END
     WHEN s.position IS NULL AND COALESCE(s.capture, 'log') IN ('log', 'trigger') OR EXISTS (
-        SELECT FROM replication.flow_tables t LEFT JOIN replication.table_states ts ON ts.table_id = t.id
+        SELECT FROM replication.flow_tables t
         WHERE t.flow_id = f.id AND NOT t.paused
-          AND COALESCE(ts.phase, 'pending') IN ('pending', 'syncing', 'joining')) THEN 'loading'
-    ELSE 'replicating' END AS state) c;
+          AND COALESCE((SELECT phase FROM replication.table_states WHERE table_id = t.id), 'pending')
+              IN ('pending', 'syncing', 'joining') OFFSET 0) THEN 'loading'
+    ELSE 'replicating' END AS state OFFSET 0) c;
 COMMENT ON VIEW replication.flow_conditions IS 'Internal: the state of every flow.';
 
 CREATE VIEW replication.flow_status WITH (security_barrier) AS
@@ -63,13 +65,13 @@ SELECT c.name AS flow, c.state,
        c.last_error IS NULL AND c.state <> 'paused'
            AND (c.settings ? 'max_source_backlog' OR COALESCE(c.backlog_bytes, 0) <= 10737418240)
            AND (c.state <> 'replicating' OR c.settings ? 'schedule' OR COALESCE(l.lag < '5 minutes', true))
-           AND r.rejects = 0 AS healthy,
+           AND r.rejects IS NULL AS healthy,
        COALESCE(c.capture, pg_catalog.lower(c.settings ->> 'capture'), 'auto') AS capture, l.lag,
        CASE WHEN c.capture_name IS NOT NULL THEN c.backlog_bytes END AS source_backlog_bytes,
-       c.last_error, c.remedy, r.rejects
-FROM replication.flow_conditions c,
-LATERAL (SELECT pg_catalog.count(*) AS rejects FROM replication.rejected_rows r
-         JOIN replication.flow_tables t ON t.id = r.table_id WHERE t.flow_id = c.id) r,
+       c.last_error, c.remedy, COALESCE(r.rejects, 0) AS rejects
+FROM replication.flow_conditions c
+LEFT JOIN (SELECT t.flow_id, pg_catalog.count(*) AS rejects FROM replication.rejected_rows r
+           JOIN replication.flow_tables t ON t.id = r.table_id GROUP BY 1) r ON r.flow_id = c.id,
 LATERAL (SELECT CASE
     WHEN c.state IN ('created', 'completed') THEN NULL
     WHEN c.caught_up AND c.state IN ('replicating', 'loading') THEN interval '0'
@@ -102,6 +104,7 @@ LEFT JOIN replication.table_counts n ON n.table_id = t.id
 WHERE replication.may_watch(c.owner);
 COMMENT ON VIEW replication.table_status IS 'One row a table: its state and what was written to it.';
 
+-- The array keeps the planner from expecting thousands of rows, and compiling the query for them.
 CREATE VIEW replication.load_progress WITH (security_barrier) AS
 SELECT f.name AS flow, pg_catalog.format('%I.%I', t.source_schema, t.source_name) AS source_table,
        COALESCE(pg_catalog.round(100 * b.done / NULLIF(b.total, 0), 1), 0) AS percent,
@@ -113,11 +116,11 @@ JOIN replication.table_states s ON s.table_id = t.id,
 LATERAL (SELECT pg_catalog.sum(bytes) AS total,
                 COALESCE(pg_catalog.sum(bytes) FILTER (WHERE done), 0) AS done,
                 pg_catalog.sum(bytes) FILTER (WHERE done AND NOT earlier) AS recent
-         FROM replication.load_tasks WHERE table_id = t.id) b,
+         FROM replication.load_tasks WHERE table_id = s.table_id) b,
 LATERAL (SELECT CASE WHEN s.phase = 'syncing' AND f.wanted = 'running' THEN GREATEST(
     EXTRACT(epoch FROM pg_catalog.clock_timestamp() - s.snapshot_time), 0.001) END AS seconds) e
-WHERE s.phase IN ('pending', 'syncing') AND f.wanted IN ('running', 'paused')
-  AND replication.may_watch(f.owner);
+WHERE s.table_id = ANY (ARRAY(SELECT table_id FROM replication.table_states WHERE phase IN ('pending', 'syncing')))
+  AND f.wanted IN ('running', 'paused') AND replication.may_watch(f.owner);
 COMMENT ON VIEW replication.load_progress IS 'One row for each table that is being loaded or reconciled.';
 
 CREATE VIEW replication.source_objects WITH (security_barrier) AS
