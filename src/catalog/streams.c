@@ -46,12 +46,6 @@ to_duration(const char *text)
 	return text == NULL ? NO_DURATION : repl_to_number(text);
 }
 
-static char *
-oid_text(Oid oid)
-{
-	return OidIsValid(oid) ? repl_number(oid) : NULL;
-}
-
 static StreamItem *
 to_item(char **row)
 {
@@ -109,12 +103,13 @@ repl_item_insert(StreamItem *item)
 		" max_silence, retention, definition, state, search_path, span, slide, is_final, channel,"
 		" clock) SELECT n.id, COALESCE(s.id, n.id), $2, $3::oid, $4::boolean,"
 		" justify_hours($5::interval), justify_hours($6::interval), justify_hours($7::interval),"
-		" $8::oid, $9::oid, $10, $11::interval, $12::interval, $13::boolean, $14,"
+		" NULLIF($8::oid, 0), NULLIF($9::oid, 0), $10, $11::interval, $12::interval,"
+		" $13::boolean, $14,"
 		" COALESCE(s.clock, '-infinity') FROM nextval('replication.stream_items_id_seq') n (id)"
 		" LEFT JOIN replication.stream_items s ON s.id = $1::int RETURNING id",
-		repl_number(item->stream_id), kind_names[item->kind], oid_text(item->relation),
+		repl_number(item->stream_id), kind_names[item->kind], repl_number(item->relation),
 		repl_flag(item->is_ours), duration_text(item->lateness), duration_text(item->max_silence),
-		duration_text(item->retention), oid_text(item->definition), oid_text(item->state),
+		duration_text(item->retention), repl_number(item->definition), repl_number(item->state),
 		item->search_path, duration_text(item->span), duration_text(item->slide),
 		repl_flag(item->is_final), item->channel));
 	if (item->kind == ITEM_STREAM)
@@ -138,13 +133,13 @@ repl_item_read(int id)
 StreamItem *
 repl_item_find(Oid relation)
 {
-	return first_item(QUERY(SELECT_ITEMS "WHERE relation = $1::oid", oid_text(relation)));
+	return first_item(QUERY(SELECT_ITEMS "WHERE relation = $1::oid", repl_number(relation)));
 }
 
 StreamItem *
 repl_item_defined_by(Oid view)
 {
-	return first_item(QUERY(SELECT_ITEMS "WHERE definition = $1::oid", oid_text(view)));
+	return first_item(QUERY(SELECT_ITEMS "WHERE definition = $1::oid", repl_number(view)));
 }
 
 List *
@@ -281,7 +276,7 @@ repl_stream_feeders(Oid relation)
 		" WHERE t.target = $1::oid AND f.wanted = 'running' AND (t.phase IN ('syncing', 'joining')"
 		" OR t.phase = 'replicating' AND s.capture IN ('log', 'trigger')"
 		" AND NOT f.settings ? 'schedule' AND s.fault IS DISTINCT FROM 'failed')",
-		oid_text(relation));
+		repl_number(relation));
 	List *feeders = NIL;
 
 	foreach_item (char *, row, rows)
