@@ -55,6 +55,7 @@ begin_handover(const Flow *flow)
 		handover.routes = lappend(handover.routes, route);
 		handover.heirs = lappend(handover.heirs, heir);
 	}
+	repl_heirs_sort(handover.heirs);
 	return handover;
 }
 

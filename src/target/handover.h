@@ -17,6 +17,9 @@ typedef struct Heir
 	const SourceTable *source;
 } Heir;
 
+/* Puts them in the order that the calls below need. */
+extern void repl_heirs_sort(List *heirs);
+
 /*
  * Moves what stands for the sequence here past it, never back: the sequences of the columns that
  * use it, and one of its name in "schema" that no column owns.  Created targets get one if they

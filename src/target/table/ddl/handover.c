@@ -29,13 +29,34 @@ typedef struct Place
 	FormData_pg_attribute attribute;
 } Place;
 
+static int
+compare_heirs(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((Heir *) lfirst(a))->source->id, ((Heir *) lfirst(b))->source->id);
+}
+
+void
+repl_heirs_sort(List *heirs)
+{
+	list_sort(heirs, compare_heirs);
+}
+
+static int
+compare_with_heir(const void *table, const void *cell)
+{
+	return strcmp(table, ((Heir *) lfirst((const ListCell *) cell))->source->id);
+}
+
 static const Heir *
 heir_of(List *heirs, const char *table)
 {
-	foreach_item (Heir, heir, heirs)
-		if (repl_text_equal(heir->source->id, table))
-			return heir;
-	return NULL;
+	if (heirs == NIL || table == NULL)
+		return NULL;
+
+	const ListCell *cell =
+		bsearch(table, list_head(heirs), list_length(heirs), sizeof(ListCell), compare_with_heir);
+
+	return cell == NULL ? NULL : lfirst(cell);
 }
 
 /* A projection may hold a column twice, and then the one of the same name counts. */
