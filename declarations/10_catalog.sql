@@ -34,8 +34,14 @@ CREATE TABLE replication.flow_tables (
     source_name   text NOT NULL,
     settings      jsonb,  -- NULL if only add_schema names it
     paused        boolean NOT NULL DEFAULT false,
-    UNIQUE (flow_id, source_schema, source_name)
+    UNIQUE (flow_id, source_name, source_schema)
 );
+-- By the name that the target is given, less its schema.
+CREATE INDEX flow_tables_target_name ON replication.flow_tables (COALESCE(
+    (pg_catalog.parse_ident(settings ->> 'target_table'))[2],
+    (pg_catalog.parse_ident(settings ->> 'target_table'))[1], source_name));
+CREATE INDEX flow_tables_with_changes ON replication.flow_tables (flow_id)
+    WHERE pg_catalog.lower(settings ->> 'load_type') <> 'initial_only';
 COMMENT ON TABLE replication.flow_tables IS 'Internal: the source tables of each flow.';
 COMMENT ON SEQUENCE replication.flow_tables_id_seq IS 'Internal: numbers the rows of flow_tables.';
 
@@ -89,6 +95,7 @@ CREATE TABLE replication.table_states (
     repaired         bigint[]  -- rows, missing, extra and different, as last reconciled
 );
 CREATE INDEX ON replication.table_states (flow_id);
+CREATE INDEX ON replication.table_states (target);
 COMMENT ON TABLE replication.table_states IS 'Internal: how far each table has come.';
 
 CREATE TABLE replication.table_counts (

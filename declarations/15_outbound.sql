@@ -19,6 +19,7 @@ CREATE TABLE replication.outlets (
 ) WITH (fillfactor = 30, toast_tuple_target = 512);
 CREATE INDEX ON replication.outlets (flow_id);
 CREATE INDEX ON replication.outlets (location);
+CREATE INDEX ON replication.outlets (target_name);
 COMMENT ON TABLE replication.outlets IS 'Internal: where each outbound table goes, and what was shipped.';
 
 CREATE TABLE replication.outbox (

@@ -40,7 +40,7 @@ extern FlowTable *repl_argument_table(FunctionCallInfo fcinfo, const Flow *flow)
 /* Adds a row to the result of a function that has called InitMaterializedSRF(). */
 extern void repl_return_row(FunctionCallInfo fcinfo, const char *const *texts);
 
-/* check.c */
+/* visit.c */
 
 /* A connection to a flow's source, during which we act as the flow's owner. */
 typedef struct Visit
@@ -55,6 +55,11 @@ extern void repl_visit_end(Visit *visit);
 
 /* The tables of a source schema that add_schema takes, as Sightings. */
 extern List *repl_visit_schema(Visit *visit, const char *schema);
+/* A whole visit for repl_check_tables().  The statement's next call may use the same connection. */
+extern void repl_visit_to_check(FunctionCallInfo fcinfo, const Flow *flow, List *tables);
+
+/* check.c */
+
 /* Raises the first error that a worker would meet in preparing these tables' targets. */
 extern void repl_check_tables(Visit *visit, List *tables);
 /* All Findings about the flow, errors first. */

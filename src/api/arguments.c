@@ -201,14 +201,8 @@ FlowTable *
 repl_argument_table(FunctionCallInfo fcinfo, const Flow *flow)
 {
 	char *text = repl_argument_text(fcinfo, 1, "source_table");
-	TableName name = repl_parse_source_table(flow, text);
-	List *tables = repl_tables_read(flow, 0);
-	List *matches = NIL;
+	List *matches = repl_tables_named(flow, repl_parse_source_table(flow, text));
 
-	foreach_item (FlowTable, table, tables)
-		if (strcmp(table->source.name, name.name) == 0 &&
-			(name.schema == NULL || strcmp(table->source.schema, name.schema) == 0))
-			matches = lappend(matches, table);
 	if (matches == NIL)
 		ereport(
 			ERROR, errcode(ERRCODE_UNDEFINED_TABLE),

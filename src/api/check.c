@@ -27,41 +27,6 @@ typedef struct Rehearsal
 	Route *route;
 } Rehearsal;
 
-Visit
-repl_visit_begin(const Flow *flow)
-{
-	Visit visit = {.flow = flow, .scope = repl_role_enter(flow->owner)};
-
-	repl_settings_pin(false);
-	repl_setting_override("client_min_messages", "warning");
-	if (flow->target != NULL)
-		repl_flow_sink(flow);
-	visit.source =
-		repl_flow_connect(flow, repl_flow_streams(flow, repl_tables_read(flow, 0)), NULL);
-	return visit;
-}
-
-void
-repl_visit_end(Visit *visit)
-{
-	visit->source->methods->close(visit->source);
-	repl_flow_close_sink(visit->flow);
-	repl_role_leave(visit->scope);
-}
-
-List *
-repl_visit_schema(Visit *visit, const char *schema)
-{
-	Source *source = visit->source;
-	List *sightings = source->methods->survey(source, list_make1((char *) schema), NIL);
-	List *taken = NIL;
-
-	foreach_item (Sighting, sighting, sightings)
-		if (sighting->standalone)
-			taken = lappend(taken, sighting);
-	return taken;
-}
-
 static void
 rehearse_table(void *arg)
 {
@@ -101,7 +66,7 @@ static List *
 rehearse_tables(Visit *visit, List *tables, List **findings)
 {
 	Source *source = visit->source;
-	List *contests = repl_tables_contested(visit->flow->id);
+	List *contests = repl_tables_contested(visit->flow->id, tables);
 	List *names = NIL;
 	List *routes = NIL;
 

@@ -49,7 +49,8 @@ static bool
 has_capture(const Flow *flow)
 {
 	return flow->capture_name != NULL ||
-		   (flow->wanted == WANT_RUNNING && repl_flow_streams(flow, repl_tables_read(flow, 0)));
+		   (flow->wanted == WANT_RUNNING &&
+			repl_flow_streams(flow, repl_tables_one_with_changes(flow)));
 }
 
 /* Of any server, if "server" is NULL. */

@@ -38,15 +38,6 @@ qualify_target(const Flow *flow, List *settings)
 	target->value = quote_qualified_identifier(name.schema, name.name);
 }
 
-static void
-check_table(const Flow *flow, int id)
-{
-	Visit visit = repl_visit_begin(flow);
-
-	repl_check_tables(&visit, repl_tables_read(flow, id));
-	repl_visit_end(&visit);
-}
-
 Datum
 repl_add_table(PG_FUNCTION_ARGS)
 {
@@ -65,7 +56,7 @@ repl_add_table(PG_FUNCTION_ARGS)
 				errmsg("table %s is already part of flow \"%s\"",
 					   quote_qualified_identifier(name.schema, name.name), flow->name),
 				errhint("Change it with alter_table."));
-	check_table(flow, id);
+	repl_visit_to_check(fcinfo, flow, repl_tables_read(flow, id));
 	PG_RETURN_VOID();
 }
 
@@ -79,7 +70,7 @@ repl_alter_table(PG_FUNCTION_ARGS)
 
 	qualify_target(flow, settings);
 	repl_table_merge_settings(table->id, repl_settings_json(settings), reset);
-	check_table(flow, table->id);
+	repl_visit_to_check(fcinfo, flow, repl_tables_read(flow, table->id));
 	PG_RETURN_VOID();
 }
 
@@ -159,27 +150,21 @@ source_tables_of(const Flow *flow, const char *schema)
 	return tables;
 }
 
-/* Drops the tables that an earlier call took and this one excludes, and checks the others. */
-static void
-check_schema(const Flow *flow, const char *schema, List *excluded)
+/* Drops the tables that an earlier call took and this one excludes; returns those to check. */
+static List *
+sift_schema(const Flow *flow, const char *schema, List *excluded)
 {
-	List *all = repl_tables_read(flow, 0);
+	List *all = repl_tables_of_schema(flow, schema);
 	List *tables = NIL;
 
 	foreach_item (FlowTable, table, all)
 	{
-		if (strcmp(table->source.schema, schema) != 0)
-			continue;
 		if (!table->is_listed && repl_text_position(excluded, table->source.name) >= 0)
 			repl_table_delete(table->id, false);
 		else if (!table->is_placed || table->is_reshaped)
 			tables = lappend(tables, table);
 	}
-
-	Visit visit = repl_visit_begin(flow);
-
-	repl_check_tables(&visit, tables);
-	repl_visit_end(&visit);
+	return tables;
 }
 
 Datum
@@ -208,7 +193,7 @@ repl_add_schema(PG_FUNCTION_ARGS)
 		else
 			repl_schema_exclude(flow->id, sighting->table, sighting->id);
 	}
-	check_schema(flow, schema, excluded);
+	repl_visit_to_check(fcinfo, flow, sift_schema(flow, schema, excluded));
 	PG_RETURN_VOID();
 }
 

@@ -97,16 +97,12 @@ source_name(const Route *route, int column)
 		.name;
 }
 
-/* Without a projection, the way back also takes the columns that are added later. */
-static const char *
-columns_argument(const Route *route)
+/* NULL unless a column is renamed: without one, the way back also takes columns added later. */
+static char *
+projection_of(const Route *route)
 {
 	const Layout *layout = route->layout;
-	List *columns = repl_sql_texts("SELECT attname FROM pg_attribute WHERE attrelid = %u"
-								   " AND attnum > 0 AND NOT attisdropped",
-								   route->target.relation);
 	List *items = NIL;
-	List *own = NIL;
 	bool renames = false;
 
 	for (int i = 0; i < layout->ncolumns; i++)
@@ -115,29 +111,46 @@ columns_argument(const Route *route)
 		items = lappend(items, psprintf("%s AS %s", quote_identifier(layout->columns[i].name),
 										quote_identifier(source_name(route, i))));
 	}
-	if (renames)
-		return psprintf(", projection => %s",
-						quote_literal_cstr(repl_text_join(items, ", ", false)));
+	return renames ? repl_text_join(items, ", ", false) : NULL;
+}
+
+/* The names of the target's columns that the flow does not feed. */
+static List *
+own_columns(const Route *route)
+{
+	List *columns = repl_sql_texts("SELECT attname FROM pg_attribute WHERE attrelid = %u"
+								   " AND attnum > 0 AND NOT attisdropped",
+								   route->target.relation);
+	List *own = NIL;
+
 	foreach_item (char, name, columns)
-		if (repl_layout_find(layout, name) < 0)
-			own = lappend(own, quote_literal_cstr(quote_identifier(name)));
-	return own == NIL
-			   ? ""
-			   : psprintf(", exclude_columns => ARRAY[%s]", repl_text_join(own, ", ", false));
+		if (repl_layout_find(route->layout, name) < 0)
+			own = lappend(own, name);
+	return own;
 }
 
 /* For a table that has no primary key here to go by. */
-static const char *
-key_argument(const Route *route)
+static List *
+key_columns(const Route *route)
 {
 	List *names = NIL;
 
 	if (!route->transform->key_is_unique || repl_target_own_key(&route->target) != NIL)
-		return "";
+		return NIL;
 	for (int i = 0; i < route->layout->nkeys; i++)
-		names = lappend(names, quote_literal_cstr(
-								   quote_identifier(source_name(route, route->layout->keys[i]))));
-	return psprintf(", key => ARRAY[%s]", repl_text_join(names, ", ", false));
+		names = lappend(names, (char *) source_name(route, route->layout->keys[i]));
+	return names;
+}
+
+static const char *
+names_argument(List *names)
+{
+	List *literals = NIL;
+
+	foreach_item (char, name, names)
+		literals = lappend(literals, quote_literal_cstr(quote_identifier(name)));
+	return names == NIL ? "NULL::text[]"
+						: psprintf("ARRAY[%s]", repl_text_join(literals, ", ", false));
 }
 
 static TableName
@@ -147,15 +160,37 @@ local_name(Oid relation)
 }
 
 static char *
-table_call(const Route *route)
+table_arguments(const Route *route)
 {
 	TableName here = local_name(route->target.relation);
+	char *projection = projection_of(route);
 
-	return psprintf("add_table(%s, %s, target_table => %s, on_existing_rows => 'trust'%s%s)",
-					quote_literal_cstr(name_of(route->flow)),
+	return psprintf("(%s, %s, %s, %s, %s)",
 					quote_literal_cstr(quote_qualified_identifier(here.schema, here.name)),
-					quote_literal_cstr(route->table->label), columns_argument(route),
-					key_argument(route));
+					quote_literal_cstr(route->table->label),
+					projection == NULL ? "NULL" : quote_literal_cstr(projection),
+					names_argument(projection == NULL ? own_columns(route) : NIL),
+					names_argument(key_columns(route)));
+}
+
+/* One statement, so that the calls share their connections. */
+static char *
+tables_call(const Flow *flow, List *routes)
+{
+	List *rows = NIL;
+
+	foreach_item (Route, route, routes)
+	{
+		const char *obstacle = obstacle_in_table(route);
+
+		if (obstacle != NULL)
+			refuse(flow, psprintf("table %s %s", route->table->label, obstacle));
+		rows = lappend(rows, table_arguments(route));
+	}
+	return psprintf("add_table(%s, here, target_table => there, on_existing_rows => 'trust',"
+					" projection => projection, exclude_columns => own, key => key)"
+					" FROM (VALUES %s) t (here, there, projection, own, key)",
+					quote_literal_cstr(name_of(flow)), repl_text_join(rows, ", ", false));
 }
 
 List *
@@ -176,13 +211,7 @@ repl_way_back_plan(const Flow *flow, List *routes)
 		list_make1(psprintf("create_flow(%s, target => %s)", quote_literal_cstr(name_of(flow)),
 							quote_literal_cstr(quote_identifier(flow->source))));
 
-	foreach_item (Route, route, routes)
-	{
-		if ((obstacle = obstacle_in_table(route)) != NULL)
-			refuse(flow, psprintf("table %s %s", route->table->label, obstacle));
-		calls = lappend(calls, table_call(route));
-	}
-	return calls;
+	return routes == NIL ? calls : lappend(calls, tables_call(flow, routes));
 }
 
 static void

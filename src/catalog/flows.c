@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/objectaddress.h"
 #include "commands/async.h"
@@ -227,11 +228,16 @@ repl_flow_insert(const char *name, Oid owner, const char *settings)
 		name, repl_number(owner), settings));
 }
 
+/* Each further version of the row would lie in the way of every read, until the commit. */
 void
 repl_flow_revise(int id)
 {
-	QUERY("UPDATE replication.flows SET revision = revision + 1 WHERE id = $1::int",
-		  repl_number(id));
+	char *writer =
+		QUERY_VALUE("SELECT xmin FROM replication.flows WHERE id = $1::int", repl_number(id));
+
+	if (!TransactionIdIsCurrentTransactionId((TransactionId) repl_to_number(writer)))
+		QUERY("UPDATE replication.flows SET revision = revision + 1 WHERE id = $1::int",
+			  repl_number(id));
 }
 
 void

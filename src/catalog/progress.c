@@ -277,17 +277,26 @@ repl_tasks_clear(int table)
 }
 
 #define OPEN_TASKS                                                                                 \
-	" FROM replication.load_tasks t WHERE flow_id = $1::int AND NOT done AND (SELECT phase"        \
-	" FROM replication.table_states WHERE table_id = t.table_id) = 'syncing'"
+	" FROM replication.load_tasks t WHERE flow_id = $1::int AND NOT done AND id >= $2::int8"       \
+	" AND (SELECT phase FROM replication.table_states WHERE table_id = t.table_id) = 'syncing'"
+
+int64
+repl_tasks_first_open(int flow, int64 from)
+{
+	char *id = QUERY_VALUE("SELECT id" OPEN_TASKS " ORDER BY id LIMIT 1", repl_number(flow),
+						   repl_number(from));
+
+	return id == NULL ? from : repl_to_number(id);
+}
 
 bool
-repl_task_claim(int flow, Task *task)
+repl_task_claim(int flow, int64 from, Task *task)
 {
 	List *rows = QUERY("SELECT id, table_id, stage, detail" OPEN_TASKS
 					   " AND stage = (SELECT min(stage) FROM replication.load_tasks"
 					   "  WHERE table_id = t.table_id AND done = false)"
 					   " ORDER BY id LIMIT 1 FOR UPDATE OF t SKIP LOCKED",
-					   repl_number(flow));
+					   repl_number(flow), repl_number(from));
 
 	if (rows == NIL)
 		return false;
@@ -307,10 +316,10 @@ repl_task_done(const Task *task)
 }
 
 bool
-repl_tasks_remain(int flow, Stage last)
+repl_tasks_remain(int flow, int64 from, Stage last)
 {
-	return QUERY("SELECT 1" OPEN_TASKS " AND stage <= $2::int LIMIT 1", repl_number(flow),
-				 repl_number(last)) != NIL;
+	return QUERY("SELECT 1" OPEN_TASKS " AND stage <= $3::int LIMIT 1", repl_number(flow),
+				 repl_number(from), repl_number(last)) != NIL;
 }
 
 char *

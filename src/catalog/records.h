@@ -89,7 +89,10 @@ extern List *repl_flow_read_all(void);
 extern char *repl_home_identity(void);
 
 extern int repl_flow_insert(const char *name, Oid owner, const char *settings);
-/* Makes other sessions' changes to the definition wait, and starts a new revision. */
+/*
+ * Makes other sessions' changes to the definition wait, and starts a new revision, once in
+ * a transaction.
+ */
 extern void repl_flow_revise(int id);
 /* "reset" is the text of an array of names, or NULL. */
 extern void repl_flow_merge_settings(int id, const char *settings, const char *reset);
@@ -220,6 +223,11 @@ extern void repl_schema_forget_excluded(int flow, const char *id);
 
 /* All of the flow's, or with "id" just that one. */
 extern List *repl_tables_read(const Flow *flow, int id);
+/* Of any schema, if the name has none. */
+extern List *repl_tables_named(const Flow *flow, TableName name);
+extern List *repl_tables_of_schema(const Flow *flow, const char *schema);
+/* At most one of those that ask for changes by a load_type of their own. */
+extern List *repl_tables_one_with_changes(const Flow *flow);
 /* Returns its id, or 0 if it is there already.  With settings, it replaces one that has none. */
 extern int repl_table_put(int flow, TableName source, const char *settings);
 extern void repl_table_merge_settings(int id, const char *settings, const char *reset);
@@ -239,7 +247,8 @@ typedef struct Contest
 	const char *other_flow;
 } Contest;
 
-extern List *repl_tables_contested(int flow);
+/* The Contests of those of the flow's "tables" that are not yet placed, and perhaps of others. */
+extern List *repl_tables_contested(int flow, List *tables);
 /* Is one of the flow's source tables a foreign table of its server, in this database? */
 extern bool repl_tables_are_foreign(const Flow *flow);
 /* Does another table of this database name the same change table? */
@@ -327,10 +336,15 @@ extern void repl_task_add(int flow, int table, Stage stage, const char *detail, 
 /* Deletes a table's tasks but for its ranges.  True if one of those is done. */
 extern bool repl_tasks_keep_ranges(int table);
 extern void repl_tasks_clear(int table);
+/*
+ * Tasks before the id "from" are passed over.  Done ones stay in the index for as long as any
+ * snapshot is open, such as that of a caller of repair.
+ */
+extern int64 repl_tasks_first_open(int flow, int64 from);
 /* Locks a task that is ready, for this transaction. */
-extern bool repl_task_claim(int flow, Task *task);
+extern bool repl_task_claim(int flow, int64 from, Task *task);
 extern void repl_task_done(const Task *task);
-extern bool repl_tasks_remain(int flow, Stage last);
+extern bool repl_tasks_remain(int flow, int64 from, Stage last);
 /* One line on the tables being loaded, or NULL. */
 extern char *repl_tasks_summary(const char *flow);
 

@@ -205,6 +205,46 @@ repl_tables_read(const Flow *flow, int id)
 	return tables;
 }
 
+/* One by one, since a kept plan for the join may date from when the tables were nearly empty. */
+static List *
+tables_from_ids(const Flow *flow, List *rows)
+{
+	List *tables = NIL;
+
+	foreach_item (char *, row, rows)
+		tables = list_concat(tables, repl_tables_read(flow, (int) repl_to_number(row[0])));
+	return tables;
+}
+
+List *
+repl_tables_named(const Flow *flow, TableName name)
+{
+	return tables_from_ids(flow, QUERY("SELECT id FROM replication.flow_tables"
+									   " WHERE flow_id = $1::int AND source_name = $2"
+									   " AND ($3 IS NULL OR source_schema = $3)",
+									   repl_number(flow->id), name.name, name.schema));
+}
+
+List *
+repl_tables_of_schema(const Flow *flow, const char *schema)
+{
+	return tables_from_ids(flow, QUERY("SELECT id FROM replication.flow_tables"
+									   " WHERE flow_id = $1::int AND source_schema = $2"
+									   " ORDER BY source_name",
+									   repl_number(flow->id), schema));
+}
+
+List *
+repl_tables_one_with_changes(const Flow *flow)
+{
+	return tables_from_ids(
+		flow, QUERY("SELECT id FROM replication.flow_tables t WHERE flow_id = $1::int"
+					" AND lower(settings ->> 'load_type') <> 'initial_only' AND (SELECT phase"
+					"  FROM replication.table_states WHERE table_id = t.id) IS DISTINCT FROM 'gone'"
+					" LIMIT 1",
+					repl_number(flow->id)));
+}
+
 int
 repl_table_put(int flow, TableName source, const char *settings)
 {
@@ -278,19 +318,48 @@ repl_table_delete(int id, bool exclude)
 	"  ELSE COALESCE(e.settings ->> 'target_schema', quote_ident(t.source_schema)) || '.'"         \
 	"   || COALESCE(e.settings ->> 'target_table', quote_ident(t.source_name)) END)"
 
+/* The same less its schema, as in the index flow_tables_target_name. */
+#define BARE_TARGET_NAME                                                                           \
+	"COALESCE((parse_ident(settings ->> 'target_table'))[2],"                                      \
+	" (parse_ident(settings ->> 'target_table'))[1], source_name)"
+
+/* The ids of all tables whose target has, or is to get, the bare name of one of those in $2. */
+#define NAMESAKES                                                                                  \
+	"SELECT DISTINCT found.id FROM (SELECT DISTINCT (SELECT " BARE_TARGET_NAME                     \
+	"  FROM replication.flow_tables WHERE id = given) AS name"                                     \
+	"  FROM unnest(string_to_array($2, ' ')::int[]) given) bare,"                                  \
+	" LATERAL (SELECT id FROM replication.flow_tables WHERE " BARE_TARGET_NAME " = bare.name"      \
+	"  UNION ALL SELECT table_id FROM replication.outlets WHERE target_name = bare.name"           \
+	"  UNION ALL SELECT table_id FROM replication.table_states"                                    \
+	"   WHERE target = ANY (ARRAY(SELECT oid FROM pg_class WHERE relname = bare.name::name))"      \
+	"  OFFSET 0) found"
+
+static char *
+unplaced_ids(List *tables)
+{
+	List *ids = NIL;
+
+	foreach_item (FlowTable, table, tables)
+		if (!table->is_placed)
+			ids = lappend(ids, repl_number(table->id));
+	return repl_text_join(ids, " ", false);
+}
+
 List *
-repl_tables_contested(int flow)
+repl_tables_contested(int flow, List *tables)
 {
 	List *rows = QUERY(
-		"WITH fed AS (SELECT t.id, f.id AS flow_id, f.name, f.settings ->> 'origin' AS origin,"
+		"WITH fed AS (SELECT one.* FROM (" NAMESAKES ") namesake, LATERAL ("
+		"  SELECT t.id, f.id AS flow_id, f.name, f.settings ->> 'origin' AS origin,"
 		"  format('%I.%I', t.source_schema, t.source_name) AS label, " TARGET_NAME
 		" || COALESCE(' on server ' || quote_ident((parse_ident(f.settings ->> 'target'))[1]), '')"
-		" AS target" FROM_TABLES "WHERE f.wanted <> 'dropped' AND s.phase IS DISTINCT FROM 'gone'),"
+		" AS target" FROM_TABLES "WHERE t.id = namesake.id"
+		"  AND f.wanted <> 'dropped' AND s.phase IS DISTINCT FROM 'gone' OFFSET 0) one),"
 		" shared AS (SELECT * FROM fed"
 		"  WHERE target = ANY (ARRAY(SELECT target FROM fed GROUP BY 1 HAVING count(*) > 1)))"
 		" SELECT a.id, a.target, b.label, b.name FROM shared a JOIN shared b USING (target)"
 		" WHERE a.flow_id = $1::int AND a.id <> b.id AND (a.origin <> b.origin) IS NOT TRUE",
-		repl_number(flow));
+		repl_number(flow), unplaced_ids(tables));
 	List *contests = NIL;
 
 	foreach_item (char *, row, rows)

@@ -12,12 +12,15 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
+#include "utils/timestamp.h"
 
 #include "support/support.h"
 #include "worker/run.h"
 #include "worker/sync.h"
 
 #define POLL_MS 5
+/* Finding the finished tables reads all of them, so a large flow waits for several. */
+#define TABLES_PER_REFRESH_MS 20
 
 PGDLLEXPORT void repl_job_leader_main(Datum arg);
 PGDLLEXPORT void repl_job_helper_main(Datum arg);
@@ -26,6 +29,7 @@ PGDLLEXPORT void repl_job_helper_main(Datum arg);
 static BackgroundWorkerHandle *leader;
 static bool is_running;
 static uint32 seen_progress;
+static TimestampTz next_refresh;
 
 static Assignment
 job_assignment(void)
@@ -140,9 +144,11 @@ has_ended(void)
 bool
 repl_job_has_news(void)
 {
-	return is_running &&
-		   (seen_progress != repl_my_slot->job_progress || repl_my_slot->job_awaits_queue ||
-			repl_my_slot->job_fault.sqlerrcode != 0 || has_ended());
+	bool has_progress =
+		seen_progress != repl_my_slot->job_progress && GetCurrentTimestamp() >= next_refresh;
+
+	return is_running && (has_progress || repl_my_slot->job_awaits_queue ||
+						  repl_my_slot->job_fault.sqlerrcode != 0 || has_ended());
 }
 
 void
@@ -154,6 +160,7 @@ repl_job_poll(Run *run)
 	bool ended = has_ended();
 
 	seen_progress = repl_my_slot->job_progress;
+	next_refresh = repl_time_after(list_length(run->tables) / TABLES_PER_REFRESH_MS);
 	repl_shared_lock();
 
 	Fault fault = repl_my_slot->job_fault;

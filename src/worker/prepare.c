@@ -189,7 +189,7 @@ establish_tables(Run *run, List *tables)
 		names = lappend(names, &table->source);
 
 	List *descriptions = run->source->methods->describe(run->source, names);
-	List *contests = repl_tables_contested(run->flow->id);
+	List *contests = repl_tables_contested(run->flow->id, tables);
 
 	repl_transaction_commit();
 

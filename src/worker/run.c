@@ -23,6 +23,9 @@
 #define LONGEST_WAIT_MS 1000
 /* A flow whose next poll is further off gives up its worker. */
 #define LONGEST_PAUSE_MS 10000
+/* Looking for DDL in thousands of tables takes no more than a tenth of the time. */
+#define SURVEY_SPACING 10
+#define LONGEST_SURVEY_PAUSE_US (10 * USECS_PER_SEC)
 
 static bool
 has_reached(const Run *run, const Mark *mark)
@@ -75,6 +78,17 @@ cap_queues(Run *run)
 	}
 }
 
+static void
+look_for_ddl(Run *run, const char *activity)
+{
+	TimestampTz began = GetCurrentTimestamp();
+
+	repl_text_set(&run->activity, activity);
+	run->needs_review |= !run->needs_review && repl_survey_source(run, false);
+	run->next_survey =
+		began + Min(SURVEY_SPACING * (GetCurrentTimestamp() - began), LONGEST_SURVEY_PAUSE_US);
+}
+
 /* Returns false if the source keeps too much for us. */
 static bool
 probe(Run *run)
@@ -90,11 +104,9 @@ probe(Run *run)
 		run->probe_marked = now;
 	}
 	run->probed = now;
-	if (run->review_barrier.len == 0 && strcmp(seen.activity, run->activity.data) != 0)
-	{
-		repl_text_set(&run->activity, seen.activity);
-		run->needs_review |= !run->needs_review && repl_survey_source(run, false);
-	}
+	if (run->review_barrier.len == 0 && now >= run->next_survey &&
+		strcmp(seen.activity, run->activity.data) != 0)
+		look_for_ddl(run, seen.activity);
 	repl_run_check_targets(run);
 	cap_queues(run);
 	return !repl_capture_exceeds_limit(run, seen);

@@ -65,7 +65,8 @@ typedef struct Run
 	Mark probe_mark; /* empty once it is reached */
 	TimestampTz probe_marked;
 	Mark activity;
-	uint64 invalidations; /* of this database's catalog, when the targets were last checked */
+	TimestampTz next_survey; /* unless a review needs one */
+	uint64 invalidations;	 /* of this database's catalog, when the targets were last checked */
 } Run;
 
 /* run.c */

@@ -5,6 +5,8 @@
 #ifndef REPL_SYNC_H
 #define REPL_SYNC_H
 
+#include "utils/hsearch.h"
+
 #include "reconcile/reconcile.h"
 
 /* One process's part in a sync job. */
@@ -15,6 +17,8 @@ typedef struct Sync
 	Flow *flow;
 	Source *source;
 	List *routes;
+	HTAB *routes_by_table;
+	int64 first_task; /* none before it is open */
 	bool has_snapshot;
 	bool replays; /* the plan applies a table's queue before it is reconciled */
 } Sync;

@@ -35,6 +35,7 @@ typedef struct JobPlan
 	TimestampTz time; /* before writers are waited out, so what the snapshot lacks is later */
 	const char *barrier;
 	List *sightings;
+	int last_sighting;
 	int64 bytes;
 	int tasks;
 } JobPlan;
@@ -260,12 +261,20 @@ plan_outbound_table(JobPlan *plan, Route *route, List *ranges)
 	}
 }
 
+/* Sightings mostly come in the order of the routes, so the search starts where the last ended. */
 static const char *
-capture_mark_of(const JobPlan *plan, const Route *route)
+capture_mark_of(JobPlan *plan, const Route *route)
 {
-	foreach_item (Sighting, sighting, plan->sightings)
+	int count = list_length(plan->sightings);
+
+	for (int i = 0; i < count; i++)
+	{
+		const Sighting *sighting = list_nth(plan->sightings, plan->last_sighting);
+
 		if (strcmp(sighting->id, route->feed->table->id) == 0)
 			return sighting->capture_mark;
+		plan->last_sighting = (plan->last_sighting + 1) % count;
+	}
 	return NULL;
 }
 

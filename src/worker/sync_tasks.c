@@ -30,11 +30,22 @@ typedef struct RangeLoad
 	int64 rows;
 } RangeLoad;
 
+typedef struct RouteEntry
+{
+	int table;
+	Route *route;
+} RouteEntry;
+
 static int64 load_rate;
 
 void
 repl_sync_connect(Sync *sync, int flow)
 {
+	HASHCTL layout = {
+		.keysize = sizeof(int), .entrysize = sizeof(RouteEntry), .hcxt = sync->context};
+
+	sync->routes_by_table =
+		hash_create("replication routes", 64, &layout, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	sync->revision = repl_my_slot->revision;
 	repl_transaction_begin();
 	MemoryContextSwitchTo(sync->context);
@@ -51,7 +62,9 @@ repl_sync_route(Sync *sync, FlowTable *table)
 {
 	MemoryContext caller = MemoryContextSwitchTo(sync->context);
 	Route *route = repl_route_open(sync->flow, sync->source, table);
+	RouteEntry *entry = hash_search(sync->routes_by_table, &table->id, HASH_ENTER, NULL);
 
+	entry->route = route;
 	sync->routes = lappend(sync->routes, route);
 	MemoryContextSwitchTo(caller);
 	return route;
@@ -60,9 +73,10 @@ repl_sync_route(Sync *sync, FlowTable *table)
 static Route *
 route_for(Sync *sync, int id)
 {
-	foreach_item (Route, route, sync->routes)
-		if (route->table->id == id)
-			return route;
+	const RouteEntry *entry = hash_search(sync->routes_by_table, &id, HASH_FIND, NULL);
+
+	if (entry != NULL)
+		return entry->route;
 
 	MemoryContext caller = MemoryContextSwitchTo(sync->context);
 	List *tables = repl_tables_read(sync->flow, id);
@@ -197,7 +211,8 @@ use_snapshot(Sync *sync, bool needed)
 
 	if (needed && !sync->has_snapshot)
 		source->methods->join_snapshot(source, repl_my_slot->job_snapshot);
-	if (!needed && sync->has_snapshot && !repl_tasks_remain(sync->flow->id, STAGE_RECONCILE))
+	if (!needed && sync->has_snapshot &&
+		!repl_tasks_remain(sync->flow->id, sync->first_task, STAGE_RECONCILE))
 	{
 		source->methods->end_snapshot(source);
 		sync->has_snapshot = false;
@@ -336,8 +351,9 @@ repl_sync_work(Sync *sync, bool is_helper)
 		ConditionVariablePrepareToSleep(&repl_my_slot->task_done);
 		repl_transaction_begin();
 		reread_rate(sync);
+		sync->first_task = repl_tasks_first_open(sync->flow->id, sync->first_task);
 
-		bool claimed = repl_task_claim(sync->flow->id, &task);
+		bool claimed = repl_task_claim(sync->flow->id, sync->first_task, &task);
 
 		if (claimed)
 		{
@@ -345,7 +361,8 @@ repl_sync_work(Sync *sync, bool is_helper)
 			do_task(sync, &task);
 		}
 		else
-			remain = repl_tasks_remain(sync->flow->id, is_helper ? STAGE_INDEX : STAGE_FINISH);
+			remain = repl_tasks_remain(sync->flow->id, sync->first_task,
+									   is_helper ? STAGE_INDEX : STAGE_FINISH);
 		if (claimed && task.stage < STAGE_RANGE)
 			repl_transaction_commit_durably();
 		else

@@ -1,0 +1,88 @@
+# What a call or a view reads must not grow with the tables that it is not about.
+use v5.36;
+use Replication::Test;
+use Test::More;
+
+my $TABLES = 300;
+my ($source_server) = start_servers(source => 'log_connections = on', target => 'autovacuum = off');
+my $flow = new_flow('many', load_type => 'initial_only');
+my $target = $flow->target;
+
+$flow->source->sql(<<~"SQL");
+	CREATE SCHEMA more;
+	SELECT format('CREATE TABLE t%s (id int)', n) FROM generate_series(1, $TABLES) n \\gexec
+	SELECT format('CREATE TABLE more.m%s (id int)', n) FROM generate_series(1, 30) n \\gexec
+	SQL
+$flow->add_schema('public')->start->sync;
+
+# The rows that $sql reads from the extension's tables, in a transaction that is rolled back.
+sub rows_read ($sql)
+{
+	return $target->sql(<<~"SQL");
+		BEGIN;
+		\\o /dev/null
+		$sql;
+		\\o
+		SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relnamespace = 'replication'::regnamespace;
+		ROLLBACK;
+		SQL
+}
+
+sub adding ($first, $last)
+{
+	return "SELECT replication.add_table('many', 'more.m' || n) FROM generate_series($first, $last) n";
+}
+
+for my $statistics ('without', 'with')
+{
+	cmp_ok(rows_read("SELECT replication.$_"), '<', $TABLES / 4, "$_ reads few rows, $statistics statistics")
+	  for "add_table('many', 'more.m1')", "alter_table('many', 't7', filter => 'id > 0')", "pause_table('many', 't7')",
+	  "resume_table('many', 'public.t7')", "remove_table('many', 't7')", "preview('many', 't7')";
+	$target->sql('ANALYZE');
+}
+
+my $connections = sub { scalar(() = $source_server->log_text =~ /connection authorized/g) };
+my $before = $connections->();
+$target->sql(adding(1, 20));
+is($connections->() - $before, 1, 'the calls of one statement share a connection');
+$flow->sync;
+
+my $revision = 'SELECT revision FROM replication.flows';
+is( $target->sql(
+		"BEGIN; $revision \\gset\n\\o /dev/null\nSAVEPOINT s; @{[ adding(21, 22) ]}; ROLLBACK TO s; @{[ adding(21, 25) ]};\n"
+		  . "\\o\nSELECT ($revision) - :revision; ROLLBACK"),
+	1,
+	'and a transaction makes one revision, also after a rollback to a savepoint');
+
+is($target->sql(<<~'SQL'), "more.m21\nmore.m22", 'a call that follows a failed one works');
+	DO $$ DECLARE name text; result text; BEGIN
+		FOREACH name IN ARRAY '{more.m21,more.absent,more.m22}'::text[] LOOP
+			BEGIN result := replication.add_table('many', name)::text; EXCEPTION WHEN undefined_table THEN END;
+		END LOOP;
+	END $$;
+	SELECT source_table FROM replication.table_status WHERE source_table ~ 'm2[1-9]|absent' ORDER BY 1;
+	SQL
+$flow->sync;
+
+$target->sql(q{SELECT replication.create_flow('lost', source => 'many', target_schema => 'lost')});
+$target->sql(q{CREATE SERVER away FOREIGN DATA WRAPPER postgres_fdw}
+	  . qq{ OPTIONS (host '127.0.0.1', port '@{[ $source_server->port ]}', dbname 'postgres');}
+	  . q{CREATE USER MAPPING FOR CURRENT_USER SERVER away OPTIONS (user 'postgres');}
+	  . q{SELECT replication.create_flow('away', source => 'away', target_schema => 'away')});
+like(
+	$target->error(q{SELECT replication.add_table(f, 't1') FROM unnest('{lost,away}'::text[]) f}),
+	qr/table public.t1 does not exist on server "away"/,
+	'each flow of a statement asks its own source');
+
+$target->sql('ALTER TABLE t9 RENAME TO renamed');
+$flow->refuses('add_table', { source_table => 'more.m30', target_table => $_ }, qr/have the same target/, "$_ is taken")
+  for 'public.t8', 'renamed';
+
+# A state of "replicating" is known only after a look at every table.
+$flow->call('alter_flow', load_type => 'initial_and_delta')->sync;
+$target->sql('VACUUM');
+cmp_ok(rows_read("TABLE replication.$_"), '<', 10 * $TABLES, "$_ reads each table a few times")
+  for qw(flow_status table_status load_progress);
+$flow->finish;
+
+done_testing();
