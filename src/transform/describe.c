@@ -105,10 +105,19 @@ spelled_cell(const ShownColumn *shown, const Cell *cell, bool whole)
 	return (Cell){text, (int32) strlen(text), CELL_TEXT};
 }
 
+/* The bytes of an array or the like tell a reader nothing, but in a key they tell rows apart. */
+static bool
+is_untold(const Pipeline *pipeline, const ShownColumn *shown, const Cell *cell)
+{
+	if (cell->state == CELL_BINARY)
+		return pipeline->table->key == NIL && shown->decoder.quick == QUICK_NONE;
+	return cell->state != CELL_TEXT && cell->state != CELL_DATUM;
+}
+
 static void
 append_cell(StringInfo out, const Pipeline *pipeline, const ShownColumn *shown, const Cell *cell)
 {
-	if (cell->state == CELL_NULL || cell->state == CELL_UNCHANGED || cell->state == CELL_ABSENT)
+	if (is_untold(pipeline, shown, cell))
 	{
 		appendStringInfoString(out, cell->state == CELL_NULL ? "null" : "?");
 		return;

@@ -60,6 +60,15 @@ sub null_key ($capture)
 	return $flow->finish;
 }
 
+sub keyless_row ($capture)
+{
+	my $flow = new_flow('keyless', capture => $capture);
+	$flow->source->sql(q{CREATE TABLE t (tags int[], n int, code text); INSERT INTO t VALUES ('{1,2}', 0, 'a')});
+	$flow->add_table('public.t', projection => '*, 1 / n AS share')->start;
+	$flow->fails_with(qr/\(tags, n, code\)=\(\?, 0, a\)/, 'a row without a key is named by the values that can be read');
+	return $flow->finish;
+}
+
 sub respelled_key ($capture)
 {
 	my $flow = new_flow('respelled', capture => $capture, write_mode => 'soft_delete');
@@ -102,7 +111,7 @@ sub encoding ($capture, $from, $to, $bad)
 
 for my $capture (captures())
 {
-	$_->($capture) for \&narrow_target, \&null_key, \&respelled_key;
+	$_->($capture) for \&narrow_target, \&null_key, \&keyless_row, \&respelled_key;
 	encoding($capture, qw(UTF8 LATIN1), 'chr(8364)');
 	encoding($capture, qw(SQL_ASCII UTF8), q{E'\xff'});
 }
