@@ -187,6 +187,7 @@ repl_derived_reader(Oid relation, AttrNumber column, bool only_incremental)
 		repl_number(relation), repl_number(column), repl_flag(only_incremental)));
 }
 
+/* An input may have thousands of triggers, so their names are given as a range of the index. */
 List *
 repl_derived_parts(int id, bool tied)
 {
@@ -199,7 +200,8 @@ repl_derived_parts(int id, bool tied)
 		"                    'replication_derived_' || d.id || '_rows')"
 		"  UNION ALL SELECT 'pg_trigger'::regclass, oid FROM pg_trigger"
 		"   WHERE tgrelid = ANY (d.inputs || d.states || d.relation) AND tgparentid = 0"
-		"    AND starts_with(tgname, 'replication_derived_' || d.id || '_')) part (class, object)"
+		"    AND tgname > ('replication_derived_' || d.id || '_')::name"
+		"    AND tgname < ('replication_derived_' || d.id || '_~')::name) part (class, object)"
 		" WHERE $1::int IN (0, d.id) AND $2::bool = EXISTS (SELECT FROM pg_depend"
 		"  WHERE classid = part.class AND objid = part.object AND deptype = 'i')"
 		" AND EXISTS (SELECT FROM pg_class WHERE oid = d.relation)",

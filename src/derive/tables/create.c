@@ -301,5 +301,5 @@ repl_derived_create(RangeVar *name, const char *query, const char *schedule)
 	define_all(&creation, name);
 	repl_derived_refresh(&creation.table);
 	equip_all(&creation);
-	repl_derived_tie_parts();
+	repl_derived_tie_parts(creation.table.id);
 }

@@ -70,7 +70,7 @@ check_alteration(Oid relation, const AlterTableCmd *command)
 		case AT_DropColumn:
 			repl_refuse_if_derived(relation, "drop a column of");
 			if (command->behavior == DROP_CASCADE)
-				repl_derived_tie_parts();
+				repl_derived_tie_parts(0);
 			else
 				protect_column(relation, command->name, "drop");
 			break;
@@ -190,7 +190,7 @@ before_statement(Node *statement)
 		release_parts_for_restore((DropStmt *) statement);
 	if (IsA(statement, DropStmt) ? !((DropStmt *) statement)->concurrent
 								 : IsA(statement, DropOwnedStmt))
-		repl_derived_tie_parts();
+		repl_derived_tie_parts(0);
 	if (IsA(statement, DropStmt) && ((DropStmt *) statement)->removeType == OBJECT_TABLE)
 		lock_with_inputs((DropStmt *) statement);
 	else if (IsA(statement, AlterTableStmt))

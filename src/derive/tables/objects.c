@@ -229,9 +229,9 @@ repl_derived_dissolve(const DerivedTable *table)
 }
 
 void
-repl_derived_tie_parts(void)
+repl_derived_tie_parts(int id)
 {
-	List *parts = repl_derived_parts(0, false);
+	List *parts = repl_derived_parts(id, false);
 
 	foreach_item (DerivedPart, part, parts)
 		recordDependencyOn(&part->object, &(ObjectAddress){RelationRelationId, part->table, 0},
