@@ -45,4 +45,16 @@ subtest 'events on shards' => sub {
 	$flow->drop;
 };
 
+subtest 'updates that fill an empty remote table' => sub {
+	my $kafka = Replication::Test::Kafka->new->produce('latest', 0, map { qq({"n": $_}) } 1 .. 5000, 1);
+	my $hub = $target_server->new_database('hub');
+	$hub->sql('CREATE EXTENSION replication CASCADE; CREATE SERVER remote ' . Replication::Test::Pair->link_sql('remote', $model));
+	my $flow = $kafka->inbound_flow('latest', $hub, target => 'remote');
+	$flow->add_table('latest', projection => q{(message ->> 'n')::int AS n}, key => ['n'])->start->sync->drop;
+
+	my $statistics = q{FROM pg_stat_user_tables WHERE relname = 'latest'};
+	$model->wait_for("SELECT n_tup_ins $statistics", 5000);
+	cmp_ok($model->sql("SELECT pg_stat_get_blocks_fetched(relid) $statistics"), '<', 20_000, 'do not scan it for each row');
+};
+
 done_testing();

@@ -248,7 +248,7 @@ delete_sql(const RemoteWriter *writer, const Selection *selection)
 
 /* "own" are further columns (quoted), which "from" has as o0 and so on. */
 static void
-add_insert(Script *script, const char *from, const List *own, const char *condition)
+add_insert(Script *script, const char *from, const List *own)
 {
 	List *names = list_make1(each_column(script->writer, written_name, ", "));
 	List *values = list_make1(each_column(script->writer, written_value, ", "));
@@ -261,10 +261,10 @@ add_insert(Script *script, const char *from, const List *own, const char *condit
 		values = lappend(values, psprintf("s.o%d", name_index));
 	}
 	add_step(script,
-			 psprintf("INSERT INTO %s %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s WHERE %s AND %s",
+			 psprintf("INSERT INTO %s %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s WHERE %s",
 					  script->writer->remote->name,
 					  names == NIL ? "" : psprintf("(%s)", join(names, ", ")), join(values, ", "),
-					  from, script->after, condition));
+					  from, script->after));
 }
 
 /* Those that the flow does not feed, and that must survive when a row is moved. */
@@ -330,9 +330,16 @@ add_updates(Script *script, const char *changes)
 		is_missing = psprintf("(SELECT count(*) FROM %s) < (SELECT count(*) FROM %s) AND %s",
 							  updated, changes, is_missing);
 	}
+
+	/* Before any insert, since a table that is empty when this is planned is scanned for each row.
+	 */
+	char *missing = add_step(
+		script, psprintf("SELECT * FROM %s WHERE %s AND %s", changes, script->after, is_missing));
+
+	wait_for(script, missing);
 	if (lifted != NULL)
-		add_insert(script, psprintf("%s s", lifted), own, "true");
-	add_insert(script, changes, NIL, is_missing);
+		add_insert(script, psprintf("%s s", lifted), own);
+	add_insert(script, psprintf("%s s", missing), NIL);
 }
 
 static void
@@ -346,7 +353,7 @@ add_additions(Script *script)
 		(stage->updates > 0 || (stage->inserts > 0 && (overwrites || stage->may_repeat_keys))))
 		add_updates(script, staged(writer, script->selection, overwrites ? "IU" : "U"));
 	if (stage->inserts > 0 && !overwrites)
-		add_insert(script, staged(writer, script->selection, "I"), NIL, "true");
+		add_insert(script, staged(writer, script->selection, "I"), NIL);
 }
 
 /* For want of statistics on the stage, the planner would then hash the whole table. */
