@@ -9,8 +9,11 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/timestamp.h"
 
 #include "support/support.h"
 #include "target/shards/shards.h"
@@ -18,9 +21,11 @@
 #include "target/table/ddl/ddl.h"
 
 #define ROWS_PER_STATEMENT 1000
-/* The other server tries the arms of an update's CASE one by one. */
+/* The other server goes through an update's keys one by one, for each value. */
 #define ROWS_PER_UPDATE 100
 #define BYTES_PER_STATEMENT (4 * 1024 * 1024)
+#define QUICK_STATEMENT_MS 250
+#define ROWS_NAME "replication_rows"
 
 typedef struct ForeignWriter
 {
@@ -32,6 +37,7 @@ typedef struct ForeignWriter
 	List *key;
 	List *place; /* the key, and what chooses the partition */
 	List *rest;
+	int rows_per_insert;
 
 	MemoryContext load_context;
 	List *loaded; /* Rows that wait */
@@ -39,7 +45,7 @@ typedef struct ForeignWriter
 	List *replaced; /* Rows that are deleted by their keys, and inserted */
 } ForeignWriter;
 
-/* A few rows, whose values are the parameters of one statement. */
+/* The rows of one statement. */
 typedef struct Slice
 {
 	const ForeignWriter *writer;
@@ -107,18 +113,64 @@ append_choice(StringInfo sql, const Slice *slice, int column)
 	appendStringInfoString(sql, " END");
 }
 
-/* Leaves the result with SPI. */
+static Oid
+array_type(const Slice *slice, int column)
+{
+	return get_array_type(slice->writer->layout->columns[column].type);
+}
+
+/* As append_choice(), but with arrays where it can, which take a fraction of the time to plan. */
 static void
-execute(const Slice *slice, const char *sql)
+append_new_value(StringInfo sql, const Slice *slice, int column)
+{
+	const List *key = slice->writer->key;
+	int arrays = list_length(slice->rows);
+
+	if (list_length(key) > 1 || !OidIsValid(array_type(slice, linitial_int(key))) ||
+		!OidIsValid(array_type(slice, column)))
+		append_choice(sql, slice, column);
+	else
+		appendStringInfo(sql, "($%d)[pg_catalog.array_position($%d, %s)]",
+						 parameter(slice, arrays, column),
+						 parameter(slice, arrays, linitial_int(key)),
+						 quote_identifier(slice->writer->layout->columns[linitial_int(key)].name));
+}
+
+static ParamExternData
+column_as_array(const Slice *slice, int column)
+{
+	const LayoutColumn *element = &slice->writer->layout->columns[column];
+	ArrayBuildState *array = initArrayResult(element->type, CurrentMemoryContext, false);
+
+	foreach_item (Row, row, slice->rows)
+		accumArrayResult(array, row->values[column], row->nulls[column], element->type,
+						 CurrentMemoryContext);
+	return (ParamExternData){makeArrayResult(array, CurrentMemoryContext), false, PARAM_FLAG_CONST,
+							 array_type(slice, column)};
+}
+
+/* Each value, row by row; and then perhaps each column as an array, if its type has one. */
+static ParamListInfo
+parameters_of(const Slice *slice, bool with_arrays)
 {
 	const Layout *layout = slice->writer->layout;
-	ParamListInfo parameters = makeParamList(list_length(slice->rows) * layout->ncolumns);
+	int count = list_length(slice->rows);
+	ParamListInfo parameters = makeParamList((count + with_arrays) * layout->ncolumns);
 
 	foreach_item (Row, row, slice->rows)
 		for (int i = 0; i < layout->ncolumns; i++)
 			parameters->params[parameter(slice, row_index, i) - 1] = (ParamExternData){
 				row->values[i], row->nulls[i], PARAM_FLAG_CONST, layout->columns[i].type};
+	for (int i = 0; with_arrays && i < layout->ncolumns; i++)
+		parameters->params[parameter(slice, count, i) - 1] =
+			OidIsValid(array_type(slice, i)) ? column_as_array(slice, i) : (ParamExternData){0};
+	return parameters;
+}
 
+/* Leaves the result with SPI. */
+static void
+execute(const Slice *slice, const char *sql, ParamListInfo parameters)
+{
 	repl_foreign_watch(slice->writer->target);
 
 	int result = SPI_execute_extended(sql, &(SPIExecuteOptions){.params = parameters});
@@ -143,18 +195,39 @@ delete_slice(const Slice *slice, bool *done)
 	StringInfo sql = begin_statement("DELETE FROM", slice);
 
 	append_condition(sql, slice, slice->writer->key);
-	execute(slice, sql->data);
+	execute(slice, sql->data, parameters_of(slice, false));
+}
+
+/* Lets statements read them as ROWS_NAME. */
+static Tuplestorestate *
+offer_rows(const Slice *slice)
+{
+	const Layout *layout = slice->writer->layout;
+	TupleDesc descriptor = CreateTemplateTupleDesc(layout->ncolumns);
+	Tuplestorestate *store = tuplestore_begin_heap(false, false, 4 * BYTES_PER_STATEMENT / 1024);
+	EphemeralNamedRelation relation = palloc(sizeof(EphemeralNamedRelationData));
+
+	for (int i = 0; i < layout->ncolumns; i++)
+		TupleDescInitEntry(descriptor, (AttrNumber) (i + 1), layout->columns[i].name,
+						   layout->columns[i].type, -1, 0);
+	foreach_item (Row, row, slice->rows)
+		tuplestore_putvalues(store, descriptor, row->values, row->nulls);
+	*relation = (EphemeralNamedRelationData){
+		{ROWS_NAME, InvalidOid, descriptor, ENR_NAMED_TUPLESTORE, list_length(slice->rows)}, store};
+	SPI_register_relation(relation);
+	return store;
 }
 
 static void
 insert_slice(const Slice *slice, bool *done)
 {
 	StringInfo sql = begin_statement("INSERT INTO", slice);
+	Tuplestorestate *store = offer_rows(slice);
 
 	append_names(sql, slice->writer->layout, slice->writer->all);
-	appendStringInfoString(sql, " OVERRIDING SYSTEM VALUE VALUES ");
-	append_rows(sql, slice, slice->writer->all);
-	execute(slice, sql->data);
+	appendStringInfoString(sql, " OVERRIDING SYSTEM VALUE TABLE " ROWS_NAME);
+	execute(slice, sql->data, NULL);
+	tuplestore_end(store);
 }
 
 static void
@@ -166,7 +239,7 @@ find_slice(const Slice *slice, bool *found)
 	append_choice(sql, slice, -1);
 	appendStringInfo(sql, " FROM %s", slice->writer->table);
 	append_condition(sql, slice, slice->writer->place);
-	execute(slice, sql->data);
+	execute(slice, sql->data, parameters_of(slice, false));
 	for (uint64 i = 0; i < SPI_processed; i++)
 	{
 		bool isnull;
@@ -190,11 +263,11 @@ update_slice(const Slice *slice, bool *done)
 
 		appendStringInfo(sql, "%s %s = ", i == 0 ? "SET" : ",",
 						 quote_identifier(writer->layout->columns[column].name));
-		append_choice(sql, slice, column);
+		append_new_value(sql, slice, column);
 	}
 	append_condition(sql, slice, writer->place);
 	if (writer->rest != NIL)
-		execute(slice, sql->data);
+		execute(slice, sql->data, parameters_of(slice, true));
 	if (writer->rest != NIL && SPI_processed == (uint64) list_length(slice->rows))
 		memset(done, true, list_length(slice->rows));
 	else
@@ -227,9 +300,21 @@ write_slice(const Slice *slice, void (*write)(const Slice *, bool *), bool *done
 	repl_role_leave(scope);
 }
 
+/*
+ * The other server plans a wrapper's batch anew for each statement, so inserts grow while they are
+ * quick.  They start small, since each row may take a round trip.
+ */
+static int
+next_insert_size(ForeignWriter *writer, int count, TimestampTz began)
+{
+	if (count == writer->rows_per_insert && !repl_time_has_passed(began, QUICK_STATEMENT_MS))
+		writer->rows_per_insert *= 2;
+	return writer->rows_per_insert;
+}
+
 /* Returns, per row, what "write" has marked. */
 static bool *
-write_rows(const ForeignWriter *writer, List *rows, int most, void (*write)(const Slice *, bool *))
+write_rows(ForeignWriter *writer, List *rows, int most, void (*write)(const Slice *, bool *))
 {
 	bool *done = palloc0(list_length(rows));
 	Slice slice = {writer, NIL};
@@ -242,7 +327,12 @@ write_rows(const ForeignWriter *writer, List *rows, int most, void (*write)(cons
 		if (list_length(slice.rows) < most && bytes < BYTES_PER_STATEMENT &&
 			row_index + 1 < list_length(rows))
 			continue;
+
+		TimestampTz began = GetCurrentTimestamp();
+
 		write_slice(&slice, write, done + row_index + 1 - list_length(slice.rows));
+		if (write == insert_slice)
+			most = next_insert_size(writer, list_length(slice.rows), began);
 		slice.rows = list_truncate(slice.rows, 0);
 		bytes = 0;
 	}
@@ -259,6 +349,7 @@ open_writer(const Target *target, WriteOptions options)
 	writer->target = target;
 	writer->layout = target->layout;
 	writer->table = repl_ddl_table_name(target->relation);
+	writer->rows_per_insert = ROWS_PER_STATEMENT;
 	writer->owner = relation->rd_rel->relowner;
 	writer->load_context = repl_context_create(CurrentMemoryContext, "replication foreign rows");
 	repl_access_attributes(relation, target->layout);
@@ -319,7 +410,7 @@ apply(Writer *self, const Batch *batch)
 	if (error != NULL)
 		writer->replaced = list_concat(writer->replaced, writer->updated);
 	write_rows(writer, writer->replaced, ROWS_PER_STATEMENT, delete_slice);
-	write_rows(writer, writer->replaced, ROWS_PER_STATEMENT, insert_slice);
+	write_rows(writer, writer->replaced, writer->rows_per_insert, insert_slice);
 }
 
 static void
@@ -327,7 +418,7 @@ flush_load(ForeignWriter *writer)
 {
 	MemoryContext caller = MemoryContextSwitchTo(writer->load_context);
 
-	write_rows(writer, writer->loaded, ROWS_PER_STATEMENT, insert_slice);
+	write_rows(writer, writer->loaded, writer->rows_per_insert, insert_slice);
 	writer->loaded = NIL;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(writer->load_context);
