@@ -46,6 +46,7 @@ typedef enum JsonType
 #define OPAQUE_TIME 11
 #define OPAQUE_DATETIME 12
 #define OPAQUE_DECIMAL 246
+#define OPAQUE_STRING 253
 
 typedef struct Printer
 {
@@ -168,6 +169,11 @@ print_opaque(StringInfo out, Wire wire)
 
 		appendStringInfoString(out, text == NULL ? "" : text);
 		return text != NULL;
+	}
+	if (type == OPAQUE_STRING)
+	{
+		print_string(out, bytes);
+		return !bytes.broken;
 	}
 	appendStringInfoChar(out, '"');
 	if (type == OPAQUE_TIMESTAMP || (type >= OPAQUE_DATE && type <= OPAQUE_DATETIME))
