@@ -101,3 +101,37 @@ repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 	repl_counts_sum(throughput, &replay.counts);
 	return unsettled;
 }
+
+static bool
+changes_a_type(const SourceTable *before, const SourceTable *next)
+{
+	for (int i = 0; i < before->ncolumns; i++)
+	{
+		const SourceColumn *old = &before->columns[i];
+		int position = repl_description_position(next, old->id);
+		const SourceColumn *new = position < 0 ? old : &next->columns[position];
+
+		if (old->typmod != new->typmod || strcmp(old->type->name, new->type->name) != 0 ||
+			strcmp(old->type->schema, new->type->schema) != 0)
+			return true;
+	}
+	return false;
+}
+
+/* The reconcile that a new type calls for mends whatever the replay leaves unsettled. */
+void
+repl_queue_drain_before(Route *route, const SourceTable *next, Counts *throughput)
+{
+	const FlowTable *table = route->table;
+	const TableProgress *progress = &table->progress;
+	bool has_queue = progress->phase == PHASE_JOINING || progress->phase == PHASE_HELD ||
+					 (progress->phase == PHASE_PENDING && progress->intact);
+
+	if (!has_queue || !repl_table_needs_every_change(table) || route->outlet != NULL ||
+		route->target.is_foreign || !changes_a_type(route->feed->table, next))
+		return;
+	repl_target_check(&route->target);
+	repl_queue_replay(route, NULL, throughput);
+	repl_queue_clear(table->id);
+	route->queued_bytes = 0;
+}

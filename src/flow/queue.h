@@ -15,5 +15,10 @@ extern void repl_counts_sum(Counts *sum, const Counts *part);
  * "snapshot" does, if given.  They stay queued.  Returns as repl_delivery_finish() does.
  */
 extern char *repl_queue_replay(Route *route, const char *snapshot, Counts *throughput);
+/*
+ * For a table that needs every change, before it follows the description "next".  If that gives a
+ * column another type, the queue is applied and emptied while the target can still hold its values.
+ */
+extern void repl_queue_drain_before(Route *route, const SourceTable *next, Counts *throughput);
 
 #endif /* REPL_QUEUE_H */

@@ -7,6 +7,7 @@
 #include "utils/builtins.h"
 
 #include "flow/outbound/outbound.h"
+#include "flow/queue.h"
 #include "support/support.h"
 #include "worker/run.h"
 
@@ -145,6 +146,8 @@ repl_follow_table(Run *run, FlowTable *table, Route *old, SourceTable *now)
 
 	if (drift != DRIFT_NONE || why != NULL)
 		repl_phase_reclaim(run, table);
+	if (old != NULL && drift == DRIFT_ROWS)
+		repl_queue_drain_before(old, now, &run->throughput);
 
 	Route *route = establish(run, table, old, now);
 

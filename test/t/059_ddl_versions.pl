@@ -53,9 +53,25 @@ sub backlog ($capture, $mode, $order)
 	return $flow->finish;
 }
 
+sub paused_table ($capture)
+{
+	my $flow = new_flow('paused', capture => $capture, write_mode => 'append');
+	$flow->source->sql(create_sql('t'));
+	$flow->add_schema('public')->start->sync->call('pause_table', source_table => 'public.t');
+	for my $step ($BEFORE, $TO_INT, $AFTER)
+	{
+		$flow->source->sql(sprintf $step, 't');
+		$flow->sync;
+	}
+	$flow->call('resume_table', source_table => 'public.t')->sync;
+	$flow->is(versions($flow, 't', 'change_seq'), 'a:1.0 bb:500.5 ccc:500.5 3:7.0', 'a queue keeps its versions');
+	return $flow->finish;
+}
+
 for my $capture (captures())
 {
 	backlog($capture, append => 'change_seq');
 	backlog($capture, history => 'valid_from, valid_to');
+	paused_table($capture);
 }
 done_testing();
