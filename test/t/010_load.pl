@@ -6,12 +6,16 @@ use Test::More;
 my ($source_server, $target_server) = start_servers(target => "replication.range_size = '64kB'");
 my $ROWS = 20_000;
 
+# A build without ICU has the system's locales only, of which this is the one that is always there.
+my $HAS_ICU = q{SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'};
+my $COLLATION = (grep { !$_->database('postgres')->sql($HAS_ICU) } $source_server, $target_server) ? 'C.utf8' : 'en-x-icu';
+
 # Returns when a small part is loaded.  The keys sort unlike the rows' places.
 sub flow_amid_load ($name, $capture, %options)
 {
 	my $flow = new_flow($name, capture => $capture, max_load_rate => 8000, %options);
 	$flow->source->sql(<<~"SQL");
-		CREATE TABLE keyed (id text COLLATE "en-x-icu" PRIMARY KEY, n int, pad text) WITH (autovacuum_enabled = off);
+		CREATE TABLE keyed (id text COLLATE "$COLLATION" PRIMARY KEY, n int, pad text) WITH (autovacuum_enabled = off);
 		CREATE INDEX ON keyed (n);
 		INSERT INTO keyed SELECT translate(md5(n::text), 'ace', 'ACE'), n, repeat('x', 40) FROM generate_series(1, $ROWS) n;
 		CREATE TABLE keyless WITH (autovacuum_enabled = off) AS SELECT n % 5000 AS n, pad FROM keyed;
