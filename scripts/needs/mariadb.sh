@@ -1,4 +1,5 @@
 # shellcheck shell=bash
 # The "core" packages have the programs, but no system service.
 require_packages mariadb-server-core mariadb-client-core
-require_extension mysql_fdw mysql-fdw
+# Our own source reads only the wrapper's settings.  Where it is packaged, we test with the real one.
+! is_packaged_postgres || require_extension mysql_fdw mysql-fdw

@@ -1,5 +1,5 @@
 # compare, watermark and change_table on MariaDB; the last two go through mysql_fdw.
-# Needs: mariadb
+# Needs: mariadb mysql-fdw
 use v5.36;
 use Replication::Test::MySQL;
 use Replication::Test::Wrapper qw(agrees);

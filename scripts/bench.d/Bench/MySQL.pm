@@ -1,7 +1,7 @@
 # The benchmarks with MariaDB as the source: a Bench::Trial, its works and its contenders.
 #
 # All trials share one sysbench table.  A drain's backlog is oltp_write_only with uniform keys.
-# Needs: mariadb mysql-peers
+# Needs: mariadb mysql-fdw mysql-peers
 package Bench::MySQL;
 
 use v5.36;

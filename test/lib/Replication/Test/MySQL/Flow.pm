@@ -12,9 +12,15 @@ sub new ($class, $name, %options)
 	my $self = bless { %own, name => $name, options => \%options }, $class;
 	my $port = ($own{via} // $own{source}->server)->port;
 
+	# It only holds the settings, so a PostgreSQL for which none is packaged does with its name.
+	my $wrapper =
+	  $self->target->sql(q{SELECT count(*) FROM pg_available_extensions WHERE name = 'mysql_fdw'})
+	  ? 'CREATE EXTENSION mysql_fdw'
+	  : 'CREATE FOREIGN DATA WRAPPER mysql_fdw';
+
 	$self->target->sql(<<~"SQL");
 		CREATE EXTENSION replication CASCADE;
-		CREATE EXTENSION mysql_fdw;
+		$wrapper;
 		CREATE SERVER $name FOREIGN DATA WRAPPER mysql_fdw OPTIONS (host '127.0.0.1', port '$port');
 		CREATE USER MAPPING FOR CURRENT_USER SERVER $name OPTIONS (username 'reader', password 'secret');
 		SQL

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+require_extension mysql_fdw mysql-fdw
