@@ -15,6 +15,10 @@ apt_get() {
 		apt-get -qq -o DPkg::Lock::Timeout=300 "$@" </dev/null >/dev/null
 }
 
+is_offered() {
+	[[ $(LC_ALL=C apt-cache policy "$1" 2>/dev/null) == *'Candidate: '[0-9]* ]]
+}
+
 # Where there is no dpkg, it is up to the user to provide the programs.
 require_packages() {
 	local package missing=()
@@ -51,7 +55,7 @@ require_conda() {
 # What each module.mk names as NAME_PACKAGES.
 require_connector_packages() {
 	local packages
-	mapfile -t packages < <(find "${checkout:?}/src" -name module.mk -exec sed -n 's/^[a-z0-9_]*_PACKAGES = //p' {} + | tr ' ' '\n')
+	mapfile -t packages < <(find "${checkout:?}/src" -name module.mk -exec sed -n 's/^[a-z0-9_]*_PACKAGES = //p' {} + | tr ' ' '\n' | sort -u)
 	require_packages "${packages[@]}"
 }
 

@@ -6,10 +6,7 @@ readonly MAJORS=(18 17 16 15)
 offered_major() {
 	local major
 	for major in "${MAJORS[@]}"; do
-		[[ $(LC_ALL=C apt-cache policy "postgresql-$major") != *'Candidate: '[0-9]* ]] || {
-			echo "$major"
-			return
-		}
+		! is_offered "postgresql-$major" || { echo "$major" && return; }
 	done
 	return 1
 }
