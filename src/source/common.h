@@ -24,4 +24,10 @@ extern void repl_source_fail_rewound(const Source *source, const char *detail);
 extern List *repl_source_add_finding(List *findings, Severity severity, const char *table,
 									 const char *problem, const char *remedy);
 
+static inline Cell
+repl_text_cell(const char *text)
+{
+	return (Cell){text, (int32) strlen(text), CELL_TEXT};
+}
+
 #endif /* REPL_SOURCE_COMMON_H */

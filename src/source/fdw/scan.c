@@ -88,19 +88,13 @@ plan_fields(FdwScan *scan, Relation table)
 	}
 }
 
-static Cell
-text_cell(const char *text)
-{
-	return (Cell){text, (int32) strlen(text), CELL_TEXT};
-}
-
 static inline void
 fill_cell(const Field *field, Datum value, bool isnull)
 {
 	if (isnull)
 		*field->cell = (Cell){.state = CELL_NULL};
 	else if (unlikely(field->as_text))
-		*field->cell = text_cell(repl_value_text(field->type, value));
+		*field->cell = repl_text_cell(repl_value_text(field->type, value));
 	else
 		*field->cell = repl_cell_of_datum(
 			field->is_varlena ? PointerGetDatum(PG_DETOAST_DATUM_PACKED(value)) : value);
@@ -233,7 +227,7 @@ take_unfound(FdwScan *scan)
 	scan->unfound = list_delete_last(scan->unfound);
 	for (int i = 0; i < list_length(scan->names); i++)
 		*scan->fields[i].cell =
-			i < list_length(key) ? text_cell(list_nth(key, i)) : (Cell){.state = CELL_ABSENT};
+			i < list_length(key) ? repl_text_cell(list_nth(key, i)) : (Cell){.state = CELL_ABSENT};
 }
 
 /* For each batch of entries, the rows that are there and then the keys of those that are not. */

@@ -17,6 +17,7 @@
 #include "utils/datetime.h"
 #include "utils/inet.h"
 
+#include "source/common.h"
 #include "source/mysql/table.h"
 #include "source/wire.h"
 
@@ -28,12 +29,6 @@
 #define SRID_BYTES 4
 #define WKB_HEADER_BYTES 5
 #define WKB_HAS_SRID 0x20
-
-static inline Cell
-text_cell(const char *text)
-{
-	return (Cell){text, (int32) strlen(text), CELL_TEXT};
-}
 
 static inline Cell
 big_endian_cell(uint64 value, int bytes)
@@ -103,7 +98,7 @@ repl_mysql_decimal_cell(const char *text)
 	uint16 groups[MOST_DIGITS / GROUP_DIGITS + 2] = {0};
 
 	if (whole == 0 || fraction[scale] != '\0' || whole + scale > MOST_DIGITS)
-		return text_cell(text);
+		return repl_text_cell(text);
 
 	size_t whole_groups = (whole + GROUP_DIGITS - 1) / GROUP_DIGITS;
 	size_t place = whole_groups * GROUP_DIGITS - whole;
@@ -139,12 +134,12 @@ impossible_moment_cell(const MysqlColumn *column, Moment moment)
 	if (column->converts && !column->is_key)
 		return (Cell){.state = CELL_NULL};
 	if (column->converts && (moment.year | moment.month | moment.day | moment.microseconds) == 0)
-		return text_cell("-infinity");
+		return repl_text_cell("-infinity");
 	if (column->kind == COLUMN_DATE)
-		return text_cell(date);
-	return text_cell(psprintf("%s %02d:%02d:%02d", date, seconds / SECS_PER_HOUR,
-							  seconds / SECS_PER_MINUTE % MINS_PER_HOUR,
-							  seconds % SECS_PER_MINUTE));
+		return repl_text_cell(date);
+	return repl_text_cell(psprintf("%s %02d:%02d:%02d", date, seconds / SECS_PER_HOUR,
+								   seconds / SECS_PER_MINUTE % MINS_PER_HOUR,
+								   seconds % SECS_PER_MINUTE));
 }
 
 /* The year 0 is 1 BC. */

@@ -8,6 +8,7 @@
 #include "utils/datetime.h"
 
 #include "compat.h"
+#include "source/common.h"
 #include "source/sap/field.h"
 #include "source/wire.h"
 
@@ -158,12 +159,6 @@ repl_sap_read_time(Cell cell, TimeADT *time)
 			   : SAP_VALID;
 }
 
-static Cell
-text_cell(const char *text)
-{
-	return (Cell){text, (int32) strlen(text), CELL_TEXT};
-}
-
 /* The last "length" bytes of a number, in network order. */
 static Cell
 binary_cell(uint64 value, int length)
@@ -178,7 +173,7 @@ binary_cell(uint64 value, int length)
 static Cell
 refused_cell(const SapField *field, Cell cell)
 {
-	return text_cell(
+	return repl_text_cell(
 		psprintf("%s '%s'", field->datatype, pnstrdup(cell.data, Min(cell.length, SHOWN_BYTES))));
 }
 
@@ -189,7 +184,7 @@ unreadable_cell(const SapField *field, Cell cell, SapReading reading, bool lenie
 	if (!field->is_key && (reading == SAP_EMPTY || lenient))
 		return (Cell){.state = CELL_NULL};
 	if (reading == SAP_EMPTY && repl_sap_trim(cell).length > 0)
-		return text_cell("-infinity");
+		return repl_text_cell("-infinity");
 	return refused_cell(field, cell);
 }
 

@@ -16,7 +16,7 @@
 static Jsonb *
 parse_json(const MysqlColumn *column, const char *text)
 {
-	Cell cell = repl_mysql_string_cell(column, (Cell){text, (int32) strlen(text), CELL_TEXT});
+	Cell cell = repl_mysql_string_cell(column, repl_text_cell(text));
 	char *json = pnstrdup(cell.data, cell.length);
 
 	if ((!column->converts && strstr(json, "\\u0000") != NULL) ||
@@ -108,6 +108,6 @@ repl_binlog_edit_json(const MysqlColumn *column, Cell old, LoggedValue logged, C
 
 	char *text = repl_mysql_from_local(JsonbToCString(NULL, &document->root, VARSIZE(document)));
 
-	*cell = (Cell){text, (int32) strlen(text), CELL_TEXT};
+	*cell = repl_text_cell(text);
 	return true;
 }
