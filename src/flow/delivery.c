@@ -169,27 +169,22 @@ has_columns_to_keep(const Route *route)
 								 Int16GetDatum((int16) (route->stored.ncolumns + 1)));
 }
 
-Delivery *
-repl_delivery_begin(Route *route, DeliveryKind kind)
+static bool
+is_streamed(DeliveryKind kind)
 {
-	MemoryContext context = repl_context_create(CurrentMemoryContext, "replication delivery");
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	Delivery *delivery = palloc0(sizeof(Delivery));
+	return kind == DELIVER_CHANGES || kind == DELIVER_OVERLAP;
+}
+
+static void
+plan_netting(Delivery *delivery)
+{
+	Route *route = delivery->route;
 	const FlowTable *table = route->table;
-	bool mirror = table->write_mode == WRITE_MIRROR;
-	bool streamed = kind == DELIVER_CHANGES || kind == DELIVER_OVERLAP;
+	bool streamed = is_streamed(delivery->kind);
 	bool nets =
 		streamed && (table->reads_events ||
 					 (route->outlet != NULL ? comes_in_order(route) : repl_route_nets(route)));
 
-	delivery->route = route;
-	delivery->kind = kind;
-	delivery->writing = repl_target_writing(&route->target);
-	delivery->context = context;
-	delivery->batch_context = repl_context_create(context, "replication batch");
-	delivery->writer_context = repl_context_create(context, "replication writer");
-	if (route->outlet != NULL)
-		delivery->posting = repl_posting_begin(route, kind == DELIVER_RANGE);
 	if (streamed && !nets)
 	{
 		delivery->tally = repl_tally_create(route->layout, true);
@@ -199,18 +194,49 @@ repl_delivery_begin(Route *route, DeliveryKind kind)
 	}
 	delivery->marks_respellable_keys =
 		table->write_mode == WRITE_SOFT_DELETE && repl_mode_key_has_spellings(route->layout);
-	delivery->batch_nets = route->stored.nkeys > 0 && (nets || delivery->by_version || !mirror);
-	delivery->mode = (ModeWriter){table,		  route->layout,
-								  &route->stored, .loading = !streamed && !table->progress.loaded,
-								  .store = store, .arg = delivery};
+	delivery->batch_nets = route->stored.nkeys > 0 &&
+						   (nets || delivery->by_version || table->write_mode != WRITE_MIRROR);
+}
+
+static void
+plan_writing(Delivery *delivery)
+{
+	Route *route = delivery->route;
+	const FlowTable *table = route->table;
+	DeliveryKind kind = delivery->kind;
+
+	delivery->writing = repl_target_writing(&route->target);
+	delivery->mode =
+		(ModeWriter){table,			 route->layout,
+					 &route->stored, .loading = !is_streamed(kind) && !table->progress.loaded,
+					 .store = store, .arg = delivery};
 
 	/* With a key that the user chose, the row in the way may be another that the source has. */
 	delivery->plan.options.overwrite = route->transform->key_is_unique || may_differ_in_keys(table);
-	delivery->plan.supersedes = streamed;
+	delivery->plan.supersedes = is_streamed(kind);
 	delivery->plan.inserts_are_new =
 		kind == DELIVER_RANGE || table->write_mode == WRITE_APPEND ||
 		(table->reads_events && route->stored.nkeys == 0) ||
-		(kind == DELIVER_DIFFERENCES && mirror && !may_differ_in_keys(table));
+		(kind == DELIVER_DIFFERENCES && table->write_mode == WRITE_MIRROR &&
+		 !may_differ_in_keys(table));
+}
+
+Delivery *
+repl_delivery_begin(Route *route, DeliveryKind kind)
+{
+	MemoryContext context = repl_context_create(CurrentMemoryContext, "replication delivery");
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Delivery *delivery = palloc0(sizeof(Delivery));
+
+	delivery->route = route;
+	delivery->kind = kind;
+	delivery->context = context;
+	delivery->batch_context = repl_context_create(context, "replication batch");
+	delivery->writer_context = repl_context_create(context, "replication writer");
+	if (route->outlet != NULL)
+		delivery->posting = repl_posting_begin(route, kind == DELIVER_RANGE);
+	plan_netting(delivery);
+	plan_writing(delivery);
 	MemoryContextSwitchTo(caller);
 	return delivery;
 }
