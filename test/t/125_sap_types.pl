@@ -53,7 +53,7 @@ for my $capture (captures())
 	{
 		my ($column, $value, $mended) = @$bad;
 		$source->sql("UPDATE sap.bkpf SET $column = '$value' WHERE belnr = '3'");
-		$flow->fails_with(qr/'\Q$value\E'.*\(800, 3, 2030-01-01\).*sap\.bkpf/, "$value is not guessed at or rounded");
+		$flow->fails_with(qr/'\Q$value\E'.*sap\.bkpf.*\(800, 3, 2030-01-01\)/, "$value is not guessed at or rounded");
 		$source->sql("UPDATE sap.bkpf SET $column = '$mended' WHERE belnr = '3'");
 		$flow->resume->converges('and the flow goes on once it is mended', @pairs);
 	}
