@@ -176,6 +176,14 @@ for my $capture (captures())
 		'medium large', 'nor does a table, and a filter knows the order of labels');
 
 	$flow->pause->source->sql(q{UPDATE t SET m = 'sad'; ALTER TABLE t ALTER note TYPE int USING length(note)});
+	replays($flow->resume, $lake, 'a column is converted behind a backlog');
+	$flow->is(changes($lake) . $flow->events('gap'), 'U1 T I1', 'whose change is not lost');
+
+	$flow->pause->source->sql(<<~'SQL');
+		ALTER TABLE t ADD more int;
+		UPDATE t SET note = 4;
+		ALTER TABLE t ALTER note TYPE date USING date '2024-01-01' + note;
+		SQL
 	replays($flow->resume, $lake, 'changes that a new type cannot read give way to its reload');
 	$flow->like($flow->events('gap'), qr/^public.t: a change could not be read/, 'and an event says so');
 	$flow->finish;
