@@ -194,7 +194,10 @@ plan_transform(Route *route, TypePolicy policy)
 	if (OidIsValid(route->target.relation) && !route->target.created && route->flow->origin == NULL)
 		shape.fallback_key = repl_target_own_key(&route->target);
 	if (OidIsValid(route->target.relation))
+	{
 		shape.role = repl_target_role_for_values(&route->target);
+		shape.target_generates = repl_target_generated_columns(&route->target);
+	}
 	if (route->table->reads_events)
 		repl_events_shape(route, &shape);
 	policy.schema = route->flow->target_schema;

@@ -69,6 +69,8 @@ extern void repl_target_check_schema(const char *schema);
 extern void repl_target_check(const Target *target);
 /* Names (char *) in its primary key, but for the origin and the mode's columns; needs no layout. */
 extern List *repl_target_own_key(const Target *target);
+/* Likewise, the names of its generated columns. */
+extern List *repl_target_generated_columns(const Target *target);
 extern bool repl_target_has_rows(const Target *target);
 /* Whatever may run the table's constraints, defaults or index expressions is done as this role. */
 extern Oid repl_target_owner(const Target *target);

@@ -101,13 +101,34 @@ coerce_result(Formula *formula, const LocalType *type)
 	assign_expr_collations(NULL, formula->expression);
 }
 
+static Phrase
+phrase_of(const Pipeline *pipeline, int position)
+{
+	return (Phrase){.text = pipeline->table->columns[position].generated,
+					.label = psprintf("generated %s", repl_input_label(pipeline, position)),
+					.remedy = REMEDY,
+					.from_source = true};
+}
+
+bool
+repl_generated_is_foreign(const Pipeline *pipeline, int position)
+{
+	Phrase phrase = phrase_of(pipeline, position);
+
+	if (phrase.text == NULL)
+		return false;
+
+	int level = repl_search_path_enter(phrase.path);
+	bool is_foreign = names_something_foreign(repl_parse_expression(&phrase), NULL);
+
+	repl_search_path_leave(level);
+	return is_foreign;
+}
+
 Formula *
 repl_generated_plan(Pipeline *pipeline, int position)
 {
-	Phrase phrase = {.text = pipeline->table->columns[position].generated,
-					 .label = psprintf("generated %s", repl_input_label(pipeline, position)),
-					 .remedy = REMEDY,
-					 .from_source = true};
+	Phrase phrase = phrase_of(pipeline, position);
 	int level = repl_search_path_enter(phrase.path);
 	Node *raw = repl_parse_expression(&phrase);
 

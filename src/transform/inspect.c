@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
@@ -161,6 +162,23 @@ is_clock_literal(const Inspection *inspection, Node *node)
 		   may_hold_moments(exprType(node));
 }
 
+/* As in 'No. ' || id.  The operator is declared stable for the sake of dates and the like. */
+static bool
+is_immutable_concatenation(const Node *node)
+{
+	const OpExpr *call = (const OpExpr *) node;
+
+	if (!IsA(node, OpExpr) || (call->opfuncid != F_TEXTANYCAT && call->opfuncid != F_ANYTEXTCAT))
+		return false;
+
+	Oid type = exprType(list_nth(call->args, call->opfuncid == F_TEXTANYCAT));
+	Oid output;
+	bool is_varlena;
+
+	getTypeOutputInfo(type, &output, &is_varlena);
+	return type < FirstGenbkiObjectId && func_volatile(output) == PROVOLATILE_IMMUTABLE;
+}
+
 static bool
 inspect_node(Node *node, Inspection *inspection)
 {
@@ -177,7 +195,8 @@ inspect_node(Node *node, Inspection *inspection)
 	if (IsA(node, CoerceToDomain))
 		formula->self_contained = false;
 
-	check_functions_in_node(node, inspect_function, formula);
+	if (!is_immutable_concatenation(node))
+		check_functions_in_node(node, inspect_function, formula);
 	return expression_tree_walker(node, inspect_node, inspection);
 }
 

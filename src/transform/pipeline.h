@@ -180,6 +180,8 @@ extern Datum repl_formula_run(Formula *formula, bool *isnull);
 
 /* generated.c */
 
+/* Is it a generated column whose expression we may not run, by the names in it? */
+extern bool repl_generated_is_foreign(const Pipeline *pipeline, int position);
 extern Formula *repl_generated_plan(Pipeline *pipeline, int position);
 
 /* projection.c */

@@ -103,7 +103,9 @@ expand_star(const Pipeline *pipeline, const Shape *shape, const List *targets, L
 		const char *name = pipeline->table->columns[i].name;
 		ResTarget *alias = find_alias(targets, name);
 
-		if (repl_text_position(shape->exclude_columns, name) >= 0)
+		if (repl_text_position(shape->exclude_columns, name) >= 0 ||
+			(alias == NULL && repl_text_position(shape->target_generates, name) >= 0 &&
+			 repl_generated_is_foreign(pipeline, i)))
 			continue;
 		items = lappend(items, make_item(name, i, alias != NULL ? alias->val : NULL));
 		if (alias != NULL)

@@ -21,6 +21,7 @@ typedef struct Shape
 	bool filter_is_optional; /* add_schema's: left out if the table lacks one of its columns */
 	List *key;				 /* of char *: output columns */
 	List *fallback_key;		 /* the target's own key, for when the source gives none */
+	List *target_generates;	 /* of char *: the target's own generated columns */
 	bool key_is_place;	/* the source's only says where a row lies: no secret, and not needed */
 	const char *origin; /* adds a constant text column "origin", first in the key if any */
 	const char *search_path; /* for the names in projection and filter */

@@ -51,6 +51,12 @@ sub refused ($flow, $pattern, $name)
 my $flow = migration('move', capture => 'log');
 my ($old, $new, $back) = ($flow->source, $flow->target, way_back_of($flow));
 $new->sql($SHOP . 'ALTER TABLE customers ADD only_here text');
+
+# No flow may run this expression, but each side computes its own.
+$_->sql(<<~'SQL') for $old, $new;
+	CREATE FUNCTION size_of(audit) RETURNS int LANGUAGE sql IMMUTABLE RETURN length(($1).what);
+	ALTER TABLE archive ADD size int GENERATED ALWAYS AS (size_of(was)) STORED;
+	SQL
 $flow->add_schema('public')->start->sync;
 my $versions = $old->sql('SELECT xmin FROM orders');
 is(cut_over($flow, reverse => 'true'), '', 'cuts over, and starts the way back');

@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/catcache.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
@@ -216,6 +217,23 @@ repl_target_own_key(const Target *target)
 		if (!is_added_column(target, name))
 			names = lappend(names, name);
 	}
+	return names;
+}
+
+List *
+repl_target_generated_columns(const Target *target)
+{
+	CatCList *columns = SearchSysCacheList1(ATTNUM, ObjectIdGetDatum(target->relation));
+	List *names = NIL;
+
+	for (int i = 0; i < columns->n_members; i++)
+	{
+		Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(&columns->members[i]->tuple);
+
+		if (column->attgenerated && !column->attisdropped)
+			names = lappend(names, pstrdup(NameStr(column->attname)));
+	}
+	ReleaseSysCacheList(columns);
 	return names;
 }
 
