@@ -10,6 +10,7 @@
 
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "utils/timestamp.h"
 
 #include "change/chunk.h"
@@ -24,6 +25,8 @@
 #define WINDOWS_PER_BUDGET 3
 /* How long a backlog may run dry before we commit what we have. */
 #define DRY_SPELL_MS 50
+/* Each table keeps a lock until we commit, and the server's lock table serves all sessions. */
+#define WINDOWS_PER_LOCK_TABLE 8
 #define BOUNDARIES_PER_CLOCK_READING 256
 #define UNSEEN_CAUSE "the table changed in a way that capture does not report in full"
 #define CHUNK_BYTES (1024 * 1024)
@@ -275,6 +278,8 @@ ends_here(Window *window)
 	if (window->barrier != NULL)
 		return source->methods->reached(source, source->methods->position(source), window->barrier);
 	return window->urgent || window->is_full ||
+		   list_length(window->lanes) >
+			   (int64) max_locks_per_xact * MaxBackends / WINDOWS_PER_LOCK_TABLE ||
 		   window->memory > repl_window_memory() / WINDOWS_PER_BUDGET ||
 		   (window->boundaries % BOUNDARIES_PER_CLOCK_READING == 0 &&
 			repl_time_has_passed(window->began, LONGEST_WINDOW_MS));

@@ -4,8 +4,10 @@ use Replication::Test;
 use Test::More;
 
 my $TABLES = 300;
-my ($source_server) = start_servers(source => 'log_connections = on', target => 'autovacuum = off');
-my $flow = new_flow('many', load_type => 'initial_only');
+my ($source_server) = start_servers(
+	source => 'log_connections = on',
+	target => "autovacuum = off\nmax_locks_per_transaction = 10\nmax_connections = 20");
+my $flow = new_flow('many', load_type => 'initial_only', capture => 'log');
 my $target = $flow->target;
 
 $flow->source->sql(<<~"SQL");
@@ -83,6 +85,13 @@ $flow->call('alter_flow', load_type => 'initial_and_delta')->sync;
 $target->sql('VACUUM');
 cmp_ok(rows_read("TABLE replication.$_"), '<', 10 * $TABLES, "$_ reads each table a few times")
   for qw(flow_status table_status load_progress);
+
+# Here the server has room for about 500 locks.
+$flow->pause->source->sql("SELECT format('INSERT INTO t%s VALUES (1)', n) FROM generate_series(1, $TABLES) n \\gexec");
+$flow->resume->sync;
+is($flow->status('sum(inserts)', 'table_status'), $TABLES, 'a backlog for all tables arrives');
+cmp_ok($target->sql('SELECT max(count) FROM (SELECT count(*) FROM replication.table_counts GROUP BY xmin::text) windows'),
+	'<', 100, 'in windows that leave most locks to others');
 $flow->finish;
 
 done_testing();
