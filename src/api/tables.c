@@ -150,6 +150,23 @@ source_tables_of(const Flow *flow, const char *schema)
 	return tables;
 }
 
+static void
+put_schema(const Flow *flow, const char *schema, const char *settings, List *tables, List *excluded)
+{
+	List *left_out = NIL;
+
+	foreach_item (Sighting, sighting, tables)
+	{
+		if (repl_text_position(excluded, sighting->table.name) < 0)
+			repl_table_put(flow->id, sighting->table, NULL);
+		else
+			left_out = lappend(left_out, sighting);
+	}
+	repl_schema_put(flow->id, schema, settings, left_out);
+	/* This refuses a setting that is not valid, though the schema has no table yet. */
+	repl_schemas_read(flow->id);
+}
+
 /* Drops the tables that an earlier call took and this one excludes; returns those to check. */
 static List *
 sift_schema(const Flow *flow, const char *schema, List *excluded)
@@ -184,15 +201,7 @@ repl_add_schema(PG_FUNCTION_ARGS)
 						 ? NIL
 						 : resolve_exclusions(schema, tables, exclusions, PG_GETARG_DATUM(2));
 
-	repl_schema_put(flow->id, schema, repl_settings_json(settings));
-	repl_schemas_read(flow->id);
-	foreach_item (Sighting, sighting, tables)
-	{
-		if (repl_text_position(excluded, sighting->table.name) < 0)
-			repl_table_put(flow->id, sighting->table, NULL);
-		else
-			repl_schema_exclude(flow->id, sighting->table, sighting->id);
-	}
+	put_schema(flow, schema, repl_settings_json(settings), tables, excluded);
 	repl_visit_to_check(fcinfo, flow, sift_schema(flow, schema, excluded));
 	PG_RETURN_VOID();
 }

@@ -8,7 +8,6 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "catalog/objectaddress.h"
 #include "commands/async.h"
 #include "commands/dbcommands.h"
 #include "commands/extension.h"
@@ -17,7 +16,6 @@
 #include "miscadmin.h"
 #include "postmaster/postmaster.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 
 #include "catalog/records.h"
 #include "catalog/query.h"
@@ -305,8 +303,7 @@ repl_flow_export(int id, List *vanished)
 		"  UNION ALL SELECT 3, 'add_schema', quote_ident(source_schema), settings"
 		"   FROM replication.flow_schemas WHERE flow_id = f.id) c"
 		" WHERE f.id = $1::int",
-		repl_number(id),
-		OidOutputFunctionCall(F_ARRAY_OUT, PointerGetDatum(strlist_to_textarray(vanished))));
+		repl_number(id), repl_texts(vanished));
 }
 
 void

@@ -4,9 +4,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/objectaddress.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
 
@@ -101,9 +99,7 @@ repl_outlet_reuses_name(int table, List *names)
 {
 	return QUERY(
 			   "SELECT 1 FROM replication.outlets WHERE table_id = $1::int AND names && $2::text[]",
-			   repl_number(table),
-			   OidOutputFunctionCall(F_ARRAY_OUT, PointerGetDatum(strlist_to_textarray(names)))) !=
-		   NIL;
+			   repl_number(table), repl_texts(names)) != NIL;
 }
 
 void

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/objectaddress.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
@@ -186,6 +187,12 @@ char *
 repl_time(TimestampTz time)
 {
 	return time == 0 ? NULL : pstrdup(timestamptz_to_str(time));
+}
+
+char *
+repl_texts(List *texts)
+{
+	return repl_value_text(TEXTARRAYOID, PointerGetDatum(strlist_to_textarray(texts)));
 }
 
 int64

@@ -26,6 +26,7 @@ extern void repl_query_each(const char *sql, int count, Oid *types, Datum *argum
 
 extern char *repl_number(int64 number);
 extern char *repl_time(TimestampTz time); /* NULL for 0 */
+extern char *repl_texts(List *texts);	  /* of char *, as an array */
 extern int64 repl_to_number(const char *text);
 extern TimestampTz repl_to_time(const char *text);
 

@@ -215,7 +215,8 @@ typedef struct FlowTable
 } FlowTable;
 
 extern List *repl_schemas_read(int flow);
-extern void repl_schema_put(int flow, const char *schema, const char *settings);
+/* "excluded" has a Sighting of each table that the settings exclude. */
+extern void repl_schema_put(int flow, const char *schema, const char *settings, List *excluded);
 /* Adds the name to its schema's exclude_tables if need be, and remembers which table bears it. */
 extern void repl_schema_exclude(int flow, TableName name, const char *id);
 /* The name that the table bore stays excluded. */

@@ -68,12 +68,17 @@ repl_schemas_read(int flow)
 }
 
 void
-repl_schema_put(int flow, const char *schema, const char *settings)
+repl_schema_put(int flow, const char *schema, const char *settings, List *excluded)
 {
-	QUERY("INSERT INTO replication.flow_schemas VALUES ($1::int, $2, $3::jsonb)"
+	List *pairs = NIL;
+
+	foreach_item (Sighting, sighting, excluded)
+		pairs = lappend(lappend(pairs, (char *) sighting->table.name), (char *) sighting->id);
+	QUERY("INSERT INTO replication.flow_schemas"
+		  " VALUES ($1::int, $2, $3::jsonb, jsonb_strip_nulls(jsonb_object($4::text[])))"
 		  " ON CONFLICT (flow_id, source_schema) DO UPDATE"
-		  " SET settings = excluded.settings, excluded_ids = '{}'",
-		  repl_number(flow), schema, settings);
+		  " SET settings = excluded.settings, excluded_ids = excluded.excluded_ids",
+		  repl_number(flow), schema, settings, repl_texts(pairs));
 }
 
 void
@@ -327,7 +332,7 @@ repl_table_delete(int id, bool exclude)
 #define NAMESAKES                                                                                  \
 	"SELECT DISTINCT found.id FROM (SELECT DISTINCT (SELECT " BARE_TARGET_NAME                     \
 	"  FROM replication.flow_tables WHERE id = given) AS name"                                     \
-	"  FROM unnest(string_to_array($2, ' ')::int[]) given) bare,"                                  \
+	"  FROM unnest($2::int[]) given) bare,"                                                        \
 	" LATERAL (SELECT id FROM replication.flow_tables WHERE " BARE_TARGET_NAME " = bare.name"      \
 	"  UNION ALL SELECT table_id FROM replication.outlets WHERE target_name = bare.name"           \
 	"  UNION ALL SELECT table_id FROM replication.table_states"                                    \
@@ -342,7 +347,7 @@ unplaced_ids(List *tables)
 	foreach_item (FlowTable, table, tables)
 		if (!table->is_placed)
 			ids = lappend(ids, repl_number(table->id));
-	return repl_text_join(ids, " ", false);
+	return repl_texts(ids);
 }
 
 List *
