@@ -148,6 +148,30 @@ for my $capture (captures())
 }
 
 {
+	my $flow = new_flow('lengths');
+	my $shard = $servers[0]->new_database('foreign');
+	my $columns = 'a varchar(5), b int, name varchar(9), code char(4), tags varchar(3)[], amount numeric(6, 2)';
+	my %keys = (one => 'a', two => 'a, b');
+	link_to($flow->target, 'far', $shard);
+	$shard->sql(
+		'CREATE SEQUENCE statements; CREATE FUNCTION tick() RETURNS trigger LANGUAGE plpgsql
+		 AS $$BEGIN PERFORM nextval($s$public.statements$s$); RETURN NULL; END$$');
+	for my $table (sort keys %keys)
+	{
+		$_->sql("CREATE TABLE $table ($columns, PRIMARY KEY ($keys{$table}))") for $flow->source, $shard;
+		$shard->sql("CREATE TRIGGER tick AFTER UPDATE ON $table EXECUTE FUNCTION tick()");
+		$flow->source->sql("INSERT INTO $table SELECT 'k' || i, i FROM generate_series(1, 150) i");
+		$flow->target->sql("CREATE FOREIGN TABLE $table ($columns) SERVER far");
+		$flow->add_table($table);
+	}
+	$flow->start->sync;
+	$flow->source->sql("UPDATE $_ SET name = nullif(a, 'k7') || ' ', code = b, tags = ARRAY[b], amount = b / 7.0") for keys %keys;
+	$flow->converges('columns of limited length');
+	$flow->is($shard->sql('SELECT last_value FROM statements'), 4, 'are updated a hundred rows at a time');
+	$flow->finish;
+}
+
+{
 	my $target = $target_server->new_database('page');
 	$target->sql('CREATE EXTENSION replication CASCADE');
 	my %replace = ('/srv/lake' => PostgreSQL::Test::Utils::tempdir());

@@ -96,10 +96,29 @@ append_condition(StringInfo sql, const Slice *slice, const List *columns)
 	appendStringInfoChar(sql, ')');
 }
 
+/*
+ * A cast to the column's length, which its values have already; or "".  Without it the assignment
+ * would check a string's length, which postgres_fdw does not send: it would update row by row.
+ */
+static const char *
+length_cast(const Slice *slice, int column, const char *suffix)
+{
+	const LayoutColumn *target = column < 0 ? NULL : &slice->writer->layout->columns[column];
+
+	if (target == NULL || target->typmod < 0)
+		return "";
+	return psprintf("::%s%s",
+					format_type_extended(target->type, target->typmod,
+										 FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY),
+					suffix);
+}
+
 /* Gives the value of that column in the slice's row of the same key; for -1, that row's number. */
 static void
 append_choice(StringInfo sql, const Slice *slice, int column)
 {
+	const char *cast = length_cast(slice, column, "");
+
 	appendStringInfoString(sql, "CASE");
 	for (int row = 0; row < list_length(slice->rows); row++)
 	{
@@ -107,10 +126,10 @@ append_choice(StringInfo sql, const Slice *slice, int column)
 		append_names(sql, slice->writer->layout, slice->writer->key);
 		appendStringInfoString(sql, " = ");
 		append_values(sql, slice, row, slice->writer->key);
-		appendStringInfo(sql, " THEN %s%d", column < 0 ? "" : "$",
-						 column < 0 ? row : parameter(slice, row, column));
+		appendStringInfo(sql, " THEN %s%d%s", column < 0 ? "" : "$",
+						 column < 0 ? row : parameter(slice, row, column), cast);
 	}
-	appendStringInfoString(sql, " END");
+	appendStringInfo(sql, " ELSE NULL%s END", cast);
 }
 
 static Oid
@@ -130,8 +149,8 @@ append_new_value(StringInfo sql, const Slice *slice, int column)
 		!OidIsValid(array_type(slice, column)))
 		append_choice(sql, slice, column);
 	else
-		appendStringInfo(sql, "($%d)[pg_catalog.array_position($%d, %s)]",
-						 parameter(slice, arrays, column),
+		appendStringInfo(sql, "($%d%s)[pg_catalog.array_position($%d, %s)]",
+						 parameter(slice, arrays, column), length_cast(slice, column, "[]"),
 						 parameter(slice, arrays, linitial_int(key)),
 						 quote_identifier(slice->writer->layout->columns[linitial_int(key)].name));
 }
