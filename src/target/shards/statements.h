@@ -1,0 +1,42 @@
+/*
+ * statements.h
+ *	  What the writer of a foreign target and its statements share.
+ */
+#ifndef REPL_SHARDS_STATEMENTS_H
+#define REPL_SHARDS_STATEMENTS_H
+
+#include "target/shards/shards.h"
+
+#define BYTES_PER_STATEMENT (4 * 1024 * 1024)
+
+typedef struct ForeignWriter
+{
+	const Target *target;
+	const Layout *layout;
+	char *table;
+	Oid owner;
+	List *all; /* of int: positions in the layout, like the next three */
+	List *key;
+	List *place; /* the key, and what chooses the partition */
+	List *rest;
+	int rows_per_insert;
+
+	MemoryContext load_context;
+	List *loaded; /* Rows that wait */
+	List *updated;
+	List *replaced; /* Rows that are deleted by their keys, and inserted */
+} ForeignWriter;
+
+/* The rows of one statement. */
+typedef struct Slice
+{
+	const ForeignWriter *writer;
+	List *rows;
+} Slice;
+
+/* Each needs an SPI connection.  Only an update sets "done", for each row that it has found. */
+extern void repl_slice_delete(const Slice *slice, bool *done);
+extern void repl_slice_insert(const Slice *slice, bool *done);
+extern void repl_slice_update(const Slice *slice, bool *done);
+
+#endif /* REPL_SHARDS_STATEMENTS_H */
