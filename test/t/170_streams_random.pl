@@ -110,7 +110,7 @@ sub random_outputs ()
 		  fixed_window("hopping_$merges", $merges, pick([ 60, 20 ], [ 25, 10 ], [ 30, 5 ])->@*),
 		  session_window("session_$merges", $merges);
 	}
-	return @outputs;
+	return @outputs, fixed_window('many_panes', 1, pick([ 60, 3 ], [ 45, 4 ], [ 120, 5 ])->@*);
 }
 
 # Rows for VALUES, none of which comes after one that is newer by more than the lateness.

@@ -224,7 +224,8 @@ sub test_busy_key ()
 	$database->sql(<<~'SQL');
 		SELECT replication.create_pattern('next', 'events', 'true', '1 day', followed_by => 'true');
 		SELECT replication.create_window(name, format('SELECT count(%s) FROM events', what), gap => '500 ms', lateness => '1 day')
-		FROM (VALUES ('merged', 'k'), ('listed', 'DISTINCT k')) _ (name, what)
+		FROM (VALUES ('merged', 'k'), ('listed', 'DISTINCT k')) _ (name, what);
+		SELECT replication.create_window('hops', 'SELECT count(*) FROM events', size => '10 min', slide => '1 s');
 		SQL
 	my $events = q{SELECT timestamptz '2020-01-01 09:00' + n / 2 * interval '1 s', n % 2 FROM generate_series(0, 2999) n};
 	cmp_ok($reads->('next', $events), '<', 30_000, 'a pattern reads few rows for each event');
@@ -234,6 +235,8 @@ sub test_busy_key ()
 	  for qw(merged listed);
 	is($database->sql('SELECT count(*), max(m.count), max(l.count) FROM merged m JOIN listed l USING (window_end)'),
 		'1500|4|3', 'and the last one has grown');
+	cmp_ok($reads->('hops', q{VALUES ('2020-01-01 09:24:59', 0)}), '<', 2000, 'a pane is read once for all its windows');
+	is($database->sql('SELECT count(*), sum(count) FROM hops'), '2099|1801800', 'which count each event');
 	return;
 }
 

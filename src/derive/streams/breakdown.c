@@ -339,6 +339,8 @@ add_value(Breakdown *breakdown, const char *function, const char *input, const c
 
 	breakdown->partial = psprintf("%s, pg_catalog.%s(%s)", breakdown->partial, function, input);
 	breakdown->combine = psprintf("%s, %s", breakdown->combine, merged);
+	breakdown->running =
+		psprintf("%s, %s OVER w AS v%d", breakdown->running, merged, breakdown->nvalues);
 	return merged;
 }
 
@@ -402,7 +404,7 @@ repl_window_break_down(Recipe *recipe, Query *query)
 		breakdown->nvalues = list_length(lifting.values);
 	}
 	else
-		breakdown->partial = breakdown->combine = breakdown->finish = "";
+		breakdown->partial = breakdown->combine = breakdown->running = breakdown->finish = "";
 	for (int i = 0; lifting.merges && i < list_length(lifting.values); i++)
 		plan_merging(breakdown, list_nth(lifting.values, i), psprintf("v%d", i + 1));
 	breakdown->stream_index = stream_index;

@@ -46,9 +46,10 @@ typedef struct Breakdown
 	int nvalues;	  /* in the state */
 	int nfinished;	  /* in MEMBERS_NAME */
 	char *inputs;	  /* for FROM: the columns at, k1... and v1... of each event in EVENTS_NAME */
-	/* These three are NULL if the aggregates cannot be merged, and the values are their inputs. */
+	/* These four are NULL if the aggregates cannot be merged, and the values are their inputs. */
 	char *partial; /* aggregates that make the values from the inputs */
 	char *combine; /* aggregates that make one row of values from several */
+	char *running; /* the same as window functions over "w", with the values' names */
 	char *finish;  /* the query's own aggregates, from the values */
 	char *results; /* a query over MEMBERS_NAME: window_start, window_end, keys and the former */
 } Breakdown;

@@ -12,6 +12,8 @@
 
 /* Windows are counted from a Monday, 2000-01-03, so that weeks start when they should. */
 #define ORIGIN (2 * USECS_PER_DAY)
+/* From this many panes in a window on, running totals are cheaper than reading each window's. */
+#define MANY_PANES 16
 
 TimestampTz
 repl_window_last_end(const StreamItem *window, TimestampTz time)
@@ -262,9 +264,49 @@ fixed_scope(const Round *round)
 					repl_sql_time(recipe->time, repl_time_shift(latest_end(round), -window->span)));
 }
 
+/*
+ * Time is cut into laps as long as a window, so a window is the end of one lap and the start of the
+ * next.  This gives the panes of both, and a mark with "since" where a window starts and ends.
+ */
+static char *
+laps_with_marks(const Recipe *recipe)
+{
+	const char *starts = psprintf("(SELECT %s AS lap, * FROM " SCOPE_NAME ") t",
+								  bin(recipe, recipe->output->span, "since"));
+	const char *reach =
+		psprintf("s.first_at >= t.earliest AND s.first_at < t.latest + %s", span(recipe));
+	const char *no_values = "";
+
+	for (int i = 0; i < recipe->breakdown.nvalues; i++)
+		no_values = psprintf("%s, NULL", no_values);
+	return psprintf(
+		"SELECT lap, first_at >= lap + %1$s AS is_next, first_at AS at, NULL AS since%2$s%3$s"
+		" FROM (SELECT lap, min(since) AS earliest, max(since) AS latest%4$s FROM %5$s"
+		" GROUP BY lap%4$s) t, %6$s s"
+		" UNION ALL SELECT lap, is_next, since + reach, since%4$s%7$s"
+		" FROM %5$s, (VALUES (false, interval '0'), (true, %8$s)) m (is_next, reach)",
+		span(recipe), repl_sql_numbered("s.k", recipe->nkeys), values(recipe), keys(recipe), starts,
+		repl_sql_lookup(recipe, "t", reach), no_values,
+		repl_sql_duration(recipe->output->span - 1));
+}
+
+/* Two rows a window at most: totals run from where its laps meet, backwards and forwards. */
+static char *
+lapped_members(const Recipe *recipe)
+{
+	return psprintf(
+		"SELECT since AS window_start, since + %1$s AS window_end, * FROM (SELECT since%2$s%3$s,"
+		" bool_or(since IS NULL) OVER w AS has_panes FROM (%4$s) r WINDOW w AS (PARTITION BY lap,"
+		" is_next%2$s ORDER BY CASE WHEN is_next THEN at - lap ELSE lap - at END)) r"
+		" WHERE since IS NOT NULL AND has_panes",
+		span(recipe), keys(recipe), recipe->breakdown.running, laps_with_marks(recipe));
+}
+
 static char *
 fixed_members(const Recipe *recipe)
 {
+	if (merges(recipe) && recipe->output->span / pane_width(recipe->output) >= MANY_PANES)
+		return lapped_members(recipe);
 	return psprintf("SELECT t.since AS window_start, t.since + %s AS window_end, s.*"
 					" FROM " SCOPE_NAME " t, %s s",
 					span(recipe), rows_in_scope(recipe));
