@@ -18,8 +18,8 @@ my $SECONDS = $ENV{REPLICATION_SOAK} // 0;
 my $STRETCHES = max(1, int($SECONDS / 900));
 my $STEP_SECONDS = 10;
 
-# A short run ends while the workers' caches are still filling.
-my $LENIENCY = $SECONDS < 600 ? 5 : 1;
+# A new process's caches and heap grow for its first dozen pieces of DDL.  A short run does not wait that out.
+my ($WARM_UP_ROUNDS, $LENIENCY) = $SECONDS < 600 ? (0, 5) : (10, 1);
 
 my $TABLES = <<~'SQL';
 	CREATE TABLE branches (id int PRIMARY KEY, region text);
@@ -151,6 +151,14 @@ sub run_stretch ($seconds)
 {
 	run_steps({ %rough_steps, %calm_steps }, $seconds / 3, new_gauges());
 	ok(eval { sync_all(); 1 }, 'all flows recover') or diag $@;
+
+	# This worker may not have used its connection since the source last crashed, and would end when it does.
+	$flows{polled}->call('pause_flow')->wait_for_state('paused')->resume->sync;
+	for (1 .. $WARM_UP_ROUNDS)
+	{
+		$calm_steps{$_}->() for shuffle sort keys %calm_steps;
+		sync_all();
+	}
 
 	my $gauges = new_gauges();
 	run_steps(\%calm_steps, $seconds * 2 / 3, $gauges);
