@@ -170,7 +170,12 @@ sub tls ($server, $ours, $other)
 	$flow->target->sql("ALTER SERVER tls OPTIONS (ssl_ca '$other.pem')");
 	$flow->like($refusal->(), qr/TLS.SSL error: .*certificate/, 'a certificate from another authority is refused');
 	$flow->target->sql("ALTER SERVER tls OPTIONS (SET ssl_ca '$ours.pem', SET host 'localhost')");
-	$flow->like($refusal->(), qr/Validation of SSL server certificate failed/, 'and so is one for another host');
+
+	# The words of Connector/C 3.3 and 3.4.
+	$flow->like(
+		$refusal->(),
+		qr/Validation of SSL server certificate failed|Hostname verification failed/,
+		'and so is one for another host');
 	$flow->target->sql(q{ALTER SERVER tls OPTIONS (SET host '127.0.0.1')});
 
 	my $proxy = Replication::Test::Proxy->new($server, 20);

@@ -179,6 +179,27 @@ sub character_sets ($server)
 	return;
 }
 
+# MariaDB 11.8 logs generated columns for inserts only.
+sub logs_generated_columns ($server)
+{
+	return !$server->is_mariadb || $server->sql('SELECT version()') =~ /^10\./;
+}
+
+sub generated_columns_left_out ($server)
+{
+	my $flow = new_mysql_flow('projected', $server);
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE t (id int PRIMARY KEY, n int, twice int AS (n * 2), kept int AS (n + 1) STORED);
+		INSERT INTO t (id, n) VALUES (1, 1), (2, 2);
+		SQL
+	$flow->add_table($flow->table('t'), projection => 'id, n, n * 2 AS twice')->start->sync;
+	$flow->source->sql('UPDATE t SET n = 5 WHERE id = 1; DELETE FROM t WHERE id = 2');
+	$flow->is($flow->sync->target->sql('TABLE t'), '1|5|10', 'a projection computes a generated column');
+	$flow->is($flow->events('reconcile'), '', 'and the table is streamed from every server');
+	$flow->drop;
+	return;
+}
+
 sub hidden_columns ($server)
 {
 	my $flow = new_mysql_flow('hidden', $server);
@@ -192,7 +213,10 @@ sub hidden_columns ($server)
 	$flow->source->sql(
 		q{INSERT INTO t (id, note) VALUES (3, 'c'); UPDATE t SET note = 'd' WHERE id = 1; DELETE FROM t WHERE id = 2});
 	$flow->converges('generated, invisible and hidden columns');
-	$flow->is($flow->events('reconcile') . $flow->events('mismatch'), '', 'they are streamed');
+	$flow->like(
+		$flow->events('reconcile') . $flow->events('mismatch'),
+		logs_generated_columns($server) ? qr/\A\z/ : qr/logged only part of a row/,
+		'they are streamed, if the source logs them');
 	$flow->pause->source->sql(q{INSERT INTO t (id, note) VALUES (4, 'e'); ALTER TABLE t ADD later bigint});
 	$flow->resume->converges('a new column does not get the value of a hidden one whose place it takes');
 	$flow->source->sql(q{INSERT INTO t (id, note, later) VALUES (5, 'f', 55)});
@@ -248,6 +272,7 @@ for my $server (start_mysql_servers(mariadb => $options, mysql => $options))
 	types($server);
 	character_sets($server);
 	hidden_columns($server);
+	generated_columns_left_out($server);
 	invalid_values($server);
 }
 done_testing();

@@ -114,7 +114,7 @@ sub undone_statements ($server)
 	}
 	$flow->source->sql(<<~"SQL");
 		BEGIN; INSERT INTO t VALUES (7); SAVEPOINT caf\xc3\xa9; INSERT INTO t VALUES (8);
-		UPDATE t, plain SET t.id = 9, plain.id = 2 WHERE t.id = 8; ROLLBACK TO CAFE; COMMIT
+		UPDATE t, plain SET t.id = 9, plain.id = 2 WHERE t.id = 8; ROLLBACK TO CAF\xc3\x89; COMMIT
 		SQL
 	$flow->converges('a savepoint that is spelled in two ways');
 	$flow->drop;
