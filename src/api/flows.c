@@ -159,7 +159,13 @@ forget_flow(const Flow *flow)
 									  : "To keep its disk from filling",
 						removal));
 	repl_event_dropped(flow);
+
+	RoleScope scope = repl_role_enter(GetUserId());
+
+	/* A worker that still runs locks these rows in another order, and is the one to give up. */
+	repl_setting_override("deadlock_timeout", "10s");
 	repl_flow_delete(flow->id);
+	repl_role_leave(scope);
 }
 
 Datum

@@ -132,12 +132,13 @@ stop(Run *run)
 {
 	wind_up(run);
 	repl_transaction_begin();
+	/* The flow's state before its tables', which is the order in which drop_flow locks them. */
+	repl_flow_store_fault(run->flow, NULL, NULL, NULL, 0);
 	foreach_item (FlowTable, table, run->tables)
 	{
 		table->progress.loaded &= table->load_type != LOAD_DELTA_ONLY || table->reads_events;
 		repl_phase_resync(run, table, RESYNC_GAP, NULL);
 	}
-	repl_flow_store_fault(run->flow, NULL, NULL, NULL, 0);
 	repl_flow_announce(run->flow);
 	repl_transaction_commit();
 }

@@ -92,6 +92,16 @@ $flow->resume->sync;
 is($flow->status('sum(inserts)', 'table_status'), $TABLES, 'a backlog for all tables arrives');
 cmp_ok($target->sql('SELECT max(count) FROM (SELECT count(*) FROM replication.table_counts GROUP BY xmin::text) windows'),
 	'<', 100, 'in windows that leave most locks to others');
-$flow->finish;
+
+# A stopped flow is forgotten by the caller, while its worker may still be writing the tables' states.
+$flow->call('stop_flow')->wait_for_state('stopped')->wait_until('the worker to leave', sub { !$flow->worker_pids });
+my $holder = $target->session('BEGIN; SELECT FROM replication.table_states WHERE table_id = 99 FOR UPDATE');
+$flow->call('stop_flow')->wait_for_blocker;
+my $dropper = $target->session;
+$dropper->query_until(qr/begun/, "\\echo begun\nSELECT replication.drop_flow('many');\n");
+$target->wait_for(q{SELECT wait_event_type FROM pg_stat_activity WHERE query ~ '^SELECT replication.drop_flow'}, 'Lock');
+$_->quit for $holder, $dropper;
+unlike($target->server->log_text, qr/deadlock detected/, 'drop_flow does not deadlock with it');
+$flow->is($flow->status('count(*)') . $flow->leftovers, '0', 'and leaves nothing');
 
 done_testing();
