@@ -67,8 +67,9 @@ sub resets ($server)
 # Replaces the event that holds the last row in the log by what $change makes of it.
 sub damage_last_row ($server, $change)
 {
-	my ($path) = reverse sort glob $server->data_dir . '/binlog.0*';
+	my ($path) = reverse sort glob $server->data_dir . '/binlog.0*[0-9]';
 	my $log = slurp_file($path);
+	index($log, "row $rows.") >= 0 or croak "$path lacks the last row";
 	my ($start, $size) = (4, 0);
 	$start += $size
 	  while index(substr($log, $start, $size = unpack 'V', substr $log, $start + 9), "row $rows.") < 0
