@@ -11,7 +11,7 @@ use Replication::Test::Pair;
 
 sub works ($class, $scale)
 {
-	return (pairs => { name => 'pairs', rows => ceil(30_000 * $scale), setup => '' });
+	return (pairs => { name => 'pairs', rows => ceil(20_000 * $scale), setup => '' });
 }
 
 sub contests ($class)
