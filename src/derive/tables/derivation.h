@@ -230,7 +230,7 @@ extern void repl_derived_forget_dropped(void);
 extern void repl_derived_follow_function(void);
 /* Makes it a plain table, and its parts objects of their own.  Its triggers then refuse writes. */
 extern void repl_derived_dissolve(const DerivedTable *table);
-/* Makes views, states, indexes and triggers part of a derived table, as no restore does; 0: each. */
+/* Ties views, states, indexes and triggers to a derived table, as no restore does; 0 for each. */
 extern void repl_derived_tie_parts(int id);
 
 #endif /* REPL_DERIVATION_H */
