@@ -59,7 +59,8 @@ sub _mariadb ($pair, %options)
 	$database->sql("CREATE TABLE t ($columns, PRIMARY KEY (id)) CHARACTER SET utf8mb4");
 	$copy->('true');
 
-	$pair->hub->sql('CREATE EXTENSION mysql_fdw');
+	# The wrapper only holds the settings, and is not packaged for every PostgreSQL.
+	$pair->hub->sql('CREATE FOREIGN DATA WRAPPER mysql_fdw');
 	my $flow = wrapper_flow($pair->hub, $pair->name, <<~"SQL", %options);
 		FOREIGN DATA WRAPPER mysql_fdw OPTIONS (host '127.0.0.1', port '@{[ $server->port ]}');
 		CREATE USER MAPPING FOR CURRENT_USER SERVER @{[ $pair->name ]} OPTIONS (username 'reader', password 'secret')
