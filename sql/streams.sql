@@ -134,7 +134,10 @@ CREATE OR REPLACE VIEW ratios_definition AS
     SELECT CASE WHEN sum(path[2]) <> 0 THEN sum(10 / path[1]) / sum(path[2]) END AS ratio FROM tags;
 CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / count(path[2]) AS ratio FROM tags;
 CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / sum(path[2]) AS ratio, 1 AS more FROM tags;
+-- Undone, since a round under this query would settle the window with no row.
+BEGIN;
 CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / sum(path[2]) AS ratio FROM tags HAVING sum(path[2]) <> 0;
+ROLLBACK;
 CREATE OR REPLACE VIEW ratios_definition AS SELECT sum(10 / path[1]) / NULLIF(sum(path[2]), 0) AS ratio FROM tags;
 SELECT flush_stream('tags');
 SELECT window_start, ratio FROM ratios;
