@@ -47,16 +47,6 @@ from_oids(const List *oids)
 	return psprintf("{%s}", repl_text_join(texts, ",", false));
 }
 
-static List *
-to_ids(List *rows)
-{
-	List *ids = NIL;
-
-	foreach_item (char *, row, rows)
-		ids = lappend_int(ids, (int) repl_to_number(row[0]));
-	return ids;
-}
-
 bool
 repl_derived_may_exist(void)
 {
@@ -153,14 +143,14 @@ repl_derived_delete(int id)
 List *
 repl_derived_incremental(void)
 {
-	return to_ids(
+	return repl_query_ids(
 		repl_query("SELECT id FROM replication.derivations WHERE schedule IS NULL", 0, NULL));
 }
 
 List *
 repl_derived_callers(Oid function)
 {
-	return to_ids(QUERY(
+	return repl_query_ids(QUERY(
 		"WITH RECURSIVE reached (class, object) AS (VALUES ('pg_proc'::regclass::oid, $1::oid) UNION"
 		"  SELECT CASE WHEN w.oid IS NULL THEN p.classid ELSE 'pg_class'::regclass::oid END,"
 		"   coalesce(w.ev_class, p.objid) FROM reached r"

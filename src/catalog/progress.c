@@ -131,20 +131,10 @@ repl_table_forget(int id)
 		  repl_number(id));
 }
 
-static List *
-table_ids(List *rows)
-{
-	List *ids = NIL;
-
-	foreach_item (char *, row, rows)
-		ids = lappend_int(ids, (int) repl_to_number(row[0]));
-	return ids;
-}
-
 List *
 repl_tables_removed(int flow)
 {
-	return table_ids(
+	return repl_query_ids(
 		QUERY("SELECT table_id FROM replication.table_states s WHERE flow_id = $1::int"
 			  " AND NOT EXISTS (SELECT FROM replication.flow_tables WHERE id = s.table_id)",
 			  repl_number(flow)));
@@ -153,7 +143,7 @@ repl_tables_removed(int flow)
 List *
 repl_tables_altered(int flow, int id)
 {
-	return table_ids(
+	return repl_query_ids(
 		QUERY("SELECT table_id FROM replication.table_states s"
 			  " WHERE flow_id = $1::int AND $2::int IN (0, table_id)"
 			  " AND phase NOT IN ('completed', 'gone')"
@@ -165,9 +155,9 @@ repl_tables_altered(int flow, int id)
 List *
 repl_tables_not_syncing(int flow)
 {
-	return table_ids(QUERY("SELECT table_id FROM replication.table_states"
-						   " WHERE flow_id = $1::int AND phase <> 'syncing'",
-						   repl_number(flow)));
+	return repl_query_ids(QUERY("SELECT table_id FROM replication.table_states"
+								" WHERE flow_id = $1::int AND phase <> 'syncing'",
+								repl_number(flow)));
 }
 
 void

@@ -127,6 +127,16 @@ repl_query_first(List *rows)
 	return rows == NIL ? NULL : ((char **) linitial(rows))[0];
 }
 
+List *
+repl_query_ids(List *rows)
+{
+	List *ids = NIL;
+
+	foreach_item (char *, row, rows)
+		ids = lappend_int(ids, (int) repl_to_number(row[0]));
+	return ids;
+}
+
 bool
 repl_query_datums(const char *sql, int count, Oid *types, Datum *arguments, Datum *result)
 {

@@ -17,6 +17,8 @@
 
 extern List *repl_query(const char *sql, int count, const char **arguments);
 extern char *repl_query_first(List *rows);
+/* The first column, as a List of int. */
+extern List *repl_query_ids(List *rows);
 /* For statements that take or give a bytea: the first row is left in "result". */
 extern bool repl_query_datums(const char *sql, int count, Oid *types, Datum *arguments,
 							  Datum *result);

@@ -162,14 +162,10 @@ repl_items_broken(void)
 List *
 repl_item_ids(bool of_streams)
 {
-	List *rows = QUERY("SELECT id FROM replication.stream_items WHERE CASE WHEN $1::boolean"
-					   " THEN id = stream_id ELSE due <= clock_timestamp() END ORDER BY id",
-					   repl_flag(of_streams));
-	List *ids = NIL;
-
-	foreach_item (char *, row, rows)
-		ids = lappend_int(ids, (int) repl_to_number(row[0]));
-	return ids;
+	return repl_query_ids(
+		QUERY("SELECT id FROM replication.stream_items WHERE CASE WHEN $1::boolean"
+			  " THEN id = stream_id ELSE due <= clock_timestamp() END ORDER BY id",
+			  repl_flag(of_streams)));
 }
 
 TimestampTz
