@@ -17,6 +17,7 @@
 
 PG_MODULE_MAGIC;
 
+/* NOLINTNEXTLINE(readability-redundant-declaration): fmgr.h has it only from 16 on */
 PGDLLEXPORT void _PG_init(void);
 
 void

@@ -270,6 +270,7 @@ main(int argc, char **argv)
 	int listener = socket(AF_INET, SOCK_STREAM, 0);
 
 	require(argc == 3, "usage: link_proxy SERVER_PORT ONE_WAY_DELAY_MS");
+	require(listener >= 0, "socket");
 	require(bind(listener, (struct sockaddr *) &address, length) == 0 &&
 				listen(listener, 64) == 0 &&
 				getsockname(listener, (struct sockaddr *) &address, &length) == 0,
