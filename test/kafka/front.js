@@ -13,8 +13,6 @@ const tls = require('tls');
 
 const [brokerPort, certificate, key, clientsCa] = process.argv.slice(2);
 const API = { produce: 0, metadata: 3, handshake: 17, versions: 18, create: 19, configs: 32, authenticate: 36 };
-// The newest versions of the replies that are edited here.  Later mocks offer more.
-const NEWEST = { [API.produce]: 7, [API.metadata]: 2 };
 const LARGEST_FRAME = 100 << 20;
 const ERROR = { unknownTopic: 3, exists: 36, replicationFactor: 38, login: 58 };
 
@@ -65,10 +63,7 @@ function send(socket, ...parts) {
 function addVersions(reply) {
   if (reply.rest.readInt16BE() !== 0) return reply.rest;
   const added = [[API.handshake, 0, 1], [API.authenticate, 0, 0], [API.create, 0, 4], [API.configs, 0, 0]];
-  const error = reply.take(2);
-  const offered = reply.array(() => [reply.int16(), reply.int16(), reply.int16()])
-    .map(([api, oldest, newest]) => [api, oldest, Math.min(newest, NEWEST[api] ?? newest)]);
-  return [error, array([...offered, ...added].map((api) => api.map(int16))), reply.rest];
+  return [reply.take(2), array([...reply.array(() => reply.take(6)), ...added.map((api) => api.map(int16))]), reply.rest];
 }
 
 // Version 2.

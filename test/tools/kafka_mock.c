@@ -24,6 +24,7 @@
 #include <librdkafka/rdkafka_mock.h>
 
 #define PRODUCE_API 0
+#define METADATA_API 3
 #define MOST_DESCRIPTORS 64
 
 static int
@@ -69,6 +70,17 @@ reply_without_delay(void)
 		(void) setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
+/*
+ * Later releases offer versions that front.js cannot edit, and in which a client can keep the
+ * cluster from creating a topic when it is asked for, which is the only way that it can.
+ */
+static void
+keep_to_old_versions(rd_kafka_mock_cluster_t *cluster)
+{
+	(void) rd_kafka_mock_set_apiversion(cluster, PRODUCE_API, 0, 7);
+	(void) rd_kafka_mock_set_apiversion(cluster, METADATA_API, 0, 2);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -83,6 +95,7 @@ main(int argc, char **argv)
 
 	if (cluster == NULL || setvbuf(stdout, NULL, _IOLBF, 0) != 0)
 		return 1;
+	keep_to_old_versions(cluster);
 	reply_without_delay();
 	puts(rd_kafka_mock_cluster_bootstraps(cluster));
 	while (fgets(line, sizeof(line), stdin) != NULL)

@@ -20,7 +20,12 @@ sub _receive ($socket, $input, $seconds)
 {
 	while (length $$input < 5 || length $$input <= unpack 'x N', $$input)
 	{
-		IO::Select->new($socket)->can_read($seconds) or confess "no answer in $seconds seconds";
+		local $! = 0;
+		if (!IO::Select->new($socket)->can_read($seconds))
+		{
+			next if $!{EINTR};    # A child has ended.
+			confess "no answer in $seconds seconds";
+		}
 		sysread $socket, $$input, 1 << 16, length $$input or return;
 	}
 	return unpack 'a x4 a*', substr $$input, 0, 1 + unpack('x N', $$input), '';
