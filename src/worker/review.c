@@ -44,7 +44,11 @@ repl_review_begin(Run *run)
 	bool refresh = slot->refresh;
 	int repair = slot->repair;
 
+	/* The caller may have changed the definition first, and must be answered under the new one. */
+	run->is_stale |= slot->revision != run->revision;
 	repl_shared_unlock();
+	if (run->is_stale)
+		return;
 
 	bool has_request = refresh || repair != REPAIR_NOTHING;
 

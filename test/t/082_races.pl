@@ -1,4 +1,4 @@
-# Orders of events that the random test came upon, each brought about on purpose.
+# Orders of events that other tests came upon by chance, each brought about on purpose.
 use v5.36;
 use Replication::Test;
 use Test::More;
@@ -59,6 +59,33 @@ sub verify_meets_paused_table ($capture)
 	return $flow->finish;
 }
 
+# The worker is held between two windows while the definition changes and a caller begins to wait.
+sub wait_meets_former_definition ($capture)
+{
+	my $flow = new_flow('former', capture => $capture);
+	my $target = $flow->target;
+	my $is_blocked = sub ($table) { "SELECT count(*) = 1 FROM pg_locks WHERE relation = '$table'::regclass AND NOT granted" };
+	my $is_waiting = q{SELECT count(*) = 1 FROM pg_stat_activity WHERE query ~ '^CALL' AND state = 'active'};
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY)');
+	$flow->add_schema('public')->start->sync->call('pause_table', source_table => 'public.t');
+	$flow->source->sql('INSERT INTO t VALUES (1)');
+	$flow->sync;
+
+	my ($door, $reader, $waiter) =
+	  map { $target->session($_) } 'BEGIN; LOCK replication.fed_columns', 'BEGIN; LOCK t IN SHARE MODE', 'SELECT';
+	$target->sql('CREATE SCHEMA news');
+	$target->wait_for($is_blocked->('replication.fed_columns'));
+	$flow->call('resume_table', source_table => 'public.t');
+	$waiter->query_until(qr/calling/, "\\echo calling\n" . $flow->sync_text . ";\n");
+	$target->wait_for("$is_waiting AND wait_event = 'Extension'");
+	$door->quit;
+	$target->wait_for($is_blocked->('t'));
+	$flow->is($target->sql($is_waiting), 't', 'wait_for_sync waits for a table that was resumed just before');
+	$_->quit for $reader, $waiter;
+	$flow->converges('which then has its row');
+	return $flow->finish;
+}
+
 # A new slot waits for two generations of transactions, and decodes what commits during the second.
 sub slot_meets_ddl ()
 {
@@ -86,7 +113,8 @@ sub slot_meets_ddl ()
 
 for my $capture (captures())
 {
-	$_->($capture) for \&job_meets_new_projection, \&verify_meets_idle_source, \&verify_meets_paused_table;
+	$_->($capture) for \&job_meets_new_projection, \&verify_meets_idle_source, \&verify_meets_paused_table,
+	  \&wait_meets_former_definition;
 }
 slot_meets_ddl();
 done_testing();
