@@ -56,7 +56,7 @@ replace_route(Run *run, Route *old, Route *route)
 	ListCell *cell;
 
 	foreach (cell, run->routes)
-		if (lfirst(cell) == old)
+		if (old != NULL && lfirst(cell) == old)
 		{
 			lfirst(cell) = route;
 			route->queued_bytes = old->queued_bytes;

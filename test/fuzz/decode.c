@@ -42,6 +42,7 @@ pg_verifymbstr(const char *mbstr, int len, bool noError)
 	return pg_encoding_verifymbstr(PG_UTF8, mbstr, len) == len;
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): majors differ in them */
 int
 pg_mbstrlen_with_len(const char *mbstr, int len)
 {
@@ -51,6 +52,7 @@ pg_mbstrlen_with_len(const char *mbstr, int len)
 		characters++;
 	return characters;
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 static void
 check_value(const Decoder *decoder, const Cell *cell, Datum value)

@@ -179,7 +179,7 @@ find_section(const RecordLayout *layout, const Record *record, RecordRows *rows)
 			return psprintf("It holds more than %d rows of the table.", MOST_ROWS);
 		*rows = rows_at(start, (int) count, layout->width);
 	}
-	return sort_rows(layout, rows);
+	return rows->rows == NULL ? NULL : sort_rows(layout, rows);
 }
 
 static const char *

@@ -14,7 +14,8 @@
 #include "source/mysql/binlog/stream.h"
 
 #define LAYOUT_CAUSE "the table's rows in the binary log do not fit its description"
-#define IMAGE_CAUSE "the source logged only part of a row; set binlog_row_image to FULL"
+#define IMAGE_CAUSE                                                                                \
+	"the source logged only part of a row; check binlog_row_image, and leave out generated columns"
 #define JSON_CAUSE "a partial update of a JSON value could not be followed"
 
 static bool
