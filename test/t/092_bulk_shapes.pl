@@ -31,26 +31,23 @@ start_servers();
 	$flow->finish;
 }
 
-SKIP:
-{
-	my $flow = new_flow('large');
-	skip 'the server has no LZ4', 3
-	  if $flow->target->sql(q{SELECT 'lz4' = ANY (enumvals) FROM pg_settings WHERE name = 'default_toast_compression'})
-	  ne 't';
-	$flow->source->sql(<<~'SQL');
-		CREATE TABLE paper (id text PRIMARY KEY, title text, body text COLLATE "POSIX");
-		CREATE INDEX ON paper (title);
-		INSERT INTO paper VALUES (repeat('a', 9000), repeat('b', 9000), repeat('c', 9000));
-		SQL
-	$flow->add_schema('public')->start->converges('large values are loaded');
-	$flow->source->sql(q{INSERT INTO paper SELECT id || 'x', title, body FROM paper});
-	$flow->converges('and streamed');
-	$flow->is(
-		$flow->target->sql(
-			'SELECT DISTINCT pg_column_compression(id), pg_column_compression(title), pg_column_compression(body) FROM paper'
-		),
-		'pglz|pglz|lz4',
-		'with LZ4 where no index holds them');
-	$flow->finish;
-}
+my $flow = new_flow('large');
+my $best = $flow->target->sql(<<~'SQL');
+	SELECT CASE WHEN 'lz4' = ANY (enumvals) THEN 'lz4' ELSE 'pglz' END FROM pg_settings WHERE name = 'default_toast_compression'
+	SQL
+$flow->source->sql(<<~'SQL');
+	CREATE TABLE paper (id text PRIMARY KEY, title text, body text COLLATE "POSIX");
+	CREATE INDEX ON paper (title);
+	INSERT INTO paper VALUES (repeat('a', 9000), repeat('b', 9000), repeat('c', 9000));
+	SQL
+$flow->add_schema('public')->start->converges('large values are loaded');
+$flow->source->sql(q{INSERT INTO paper SELECT id || 'x', title, body FROM paper});
+$flow->converges('and streamed');
+$flow->is(
+	$flow->target->sql(
+		'SELECT DISTINCT pg_column_compression(id), pg_column_compression(title), pg_column_compression(body) FROM paper'
+	),
+	"pglz|pglz|$best",
+	'with LZ4 where no index holds them, if the server has it');
+$flow->finish;
 done_testing();

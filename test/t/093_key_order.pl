@@ -31,8 +31,14 @@ sub inserts ($first, $last)
 	return "INSERT INTO t SELECT n, 0, $values FROM generate_series($first, $last) n ORDER BY md5(n::text);";
 }
 
+# PostgreSQL itself puts 'a ' into a posting list of 'a', and amcheck then misses it.
+sub create_index ($columns)
+{
+	return "CREATE INDEX ON t ($columns) WITH (deduplicate_items = " . ($columns =~ /padded/ ? 'off' : 'on') . ');';
+}
+
 $source->sql($TABLE . inserts(1, 1500));
-$target->sql("CREATE EXTENSION amcheck; $TABLE" . join '', map { "CREATE INDEX ON t ($_);" } @indexes);
+$target->sql("CREATE EXTENSION amcheck; $TABLE" . join '', map { create_index($_) } @indexes);
 $flow->add_schema('public')->start->converges('a load into the indexes');
 
 for my $count (2, 15, 70, 1000)
