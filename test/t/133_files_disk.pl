@@ -8,7 +8,9 @@ use Replication::Test;
 use Replication::Test::Lake;
 use Test::More;
 
-my ($source_server, $target_server) = start_servers(target => Replication::Test::Lake->duckdb_setting . 'fsync = on');
+# A process's peak memory includes the shared buffers that it has used.
+my ($source_server, $target_server) =
+  start_servers(target => Replication::Test::Lake->duckdb_setting . "fsync = on\nshared_buffers = '16MB'");
 my $disk = Replication::Test::Lake->on_disk;
 my $target = $target_server->new_database('target');
 
@@ -195,7 +197,7 @@ subtest 'memory does not grow with a file' => sub {
 	$source->sql(q{INSERT INTO t SELECT n, n || repeat('x', 1000000) FROM generate_series(1, 300) n});
 	$flow->sync;
 	is(scalar paths($lake, 'delta/*'), 1, '300 MB of values are in one file');
-	cmp_ok($peak->(), '<', 256, 'whose writer never held them all');
+	cmp_ok($peak->(), '<', 200, 'whose writer never held them all');
 	$flow->drop;
 };
 
