@@ -38,6 +38,7 @@ typedef struct Worker
 	bool is_patrol;
 	Fault fault;
 	int recoveries;
+	uint64 ticket_done; /* at the last of those */
 } Worker;
 
 static Worker worker;
@@ -261,6 +262,10 @@ may_recover(int code)
 	bool may_recur =
 		code == ERRCODE_REPL_GAP || code == ERRCODE_REPL_HELD || code == ERRCODE_REPL_RESCAN;
 
+	/* A flow that has since answered a caller got past the earlier errors. */
+	if (worker.ticket_done != repl_my_slot->ticket_done)
+		worker.recoveries = 0;
+	worker.ticket_done = repl_my_slot->ticket_done;
 	return !may_recur || worker.recoveries++ < MOST_RECOVERIES;
 }
 
