@@ -16,6 +16,8 @@
 #include "api/way_back.h"
 #include "flow/outbound/outbound.h"
 
+#define MOST_REHEARSALS 3
+
 PG_FUNCTION_INFO_V1(repl_check_flow);
 
 typedef struct Rehearsal
@@ -42,6 +44,23 @@ rehearse_table(void *arg)
 	PushActiveSnapshot(GetLatestSnapshot());
 	rehearsal->route = repl_route_establish(flow, rehearsal->visit->source, table, now);
 	PopActiveSnapshot();
+}
+
+/* A worker may be altering the same target.  It goes first, once the failure has freed our locks.
+ */
+static ErrorData *
+rehearse_patiently(Rehearsal *rehearsal)
+{
+	for (int count = 1;; count++)
+	{
+		ErrorData *error = repl_rehearse(rehearse_table, rehearsal);
+
+		if (error == NULL)
+			return NULL;
+		repl_flow_close_sink(rehearsal->visit->flow);
+		if (error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED || count == MOST_REHEARSALS)
+			return error;
+	}
 }
 
 static Finding *
@@ -86,10 +105,8 @@ rehearse_tables(Visit *visit, List *tables, List **findings)
 			(rehearsal.description == NULL && (!table->is_listed || table->is_placed)))
 			continue;
 
-		ErrorData *error = repl_rehearse(rehearse_table, &rehearsal);
+		ErrorData *error = rehearse_patiently(&rehearsal);
 
-		if (error != NULL)
-			repl_flow_close_sink(visit->flow);
 		if (error == NULL)
 			routes = lappend(routes, rehearsal.route);
 		else if (findings == NULL)

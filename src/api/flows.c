@@ -159,13 +159,17 @@ forget_flow(const Flow *flow)
 									  : "To keep its disk from filling",
 						removal));
 	repl_event_dropped(flow);
-
-	RoleScope scope = repl_role_enter(GetUserId());
-
-	/* A worker that still runs locks these rows in another order, and is the one to give up. */
-	repl_setting_override("deadlock_timeout", "10s");
 	repl_flow_delete(flow->id);
-	repl_role_leave(scope);
+}
+
+/* A stopped flow's worker may still be on its way out, but creates nothing any more. */
+static bool
+needs_clean_up(const Flow *flow)
+{
+	if (flow->is_held || flow->wanted == WANT_CREATED || !repl_role_exists(flow->owner))
+		return false;
+	return flow->wanted != WANT_STOPPED || flow->capture_name != NULL ||
+		   flow->target_kind == TARGET_REMOTE_TABLES;
 }
 
 Datum
@@ -174,15 +178,21 @@ repl_drop_flow(PG_FUNCTION_ARGS)
 	Flow *flow = repl_argument_flow(fcinfo);
 	bool force = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1);
 
-	if (flow->wanted == WANT_DROPPED)
-		repl_flow_signal_at_commit(flow, force);
-	else
+	if (flow->wanted != WANT_DROPPED)
 		flow = repl_argument_flow_to_change(fcinfo, true);
+	else
+	{
+		repl_require_writable(fcinfo);
+		repl_flow_revise(flow->id);
+		repl_flow_signal_at_commit(flow, false);
+	}
 
-	/* A stopped flow's worker may still be on its way out, but creates nothing any more. */
-	if (force || flow->is_held || flow->wanted == WANT_CREATED || !repl_role_exists(flow->owner) ||
-		(flow->wanted == WANT_STOPPED && flow->capture_name == NULL &&
-		 flow->target_kind != TARGET_REMOTE_TABLES))
+	/* Workers lock the flow's states in any order, and add to them and to what the source holds. */
+	if (flow->wanted != WANT_CREATED && (force || !needs_clean_up(flow)))
+		repl_flow_evict(flow);
+	if ((flow = repl_flow_read(flow->id)) == NULL)
+		PG_RETURN_VOID();
+	if (force || !needs_clean_up(flow))
 		forget_flow(flow);
 	else
 		repl_flow_want(flow->id, WANT_DROPPED);

@@ -81,11 +81,13 @@ repl_rejects_count(int table)
 					repl_number(table)));
 }
 
+/* Whoever has locked a reject is removing it, and may go on to remove the others. */
 int64
 repl_rejects_clear(int table)
 {
 	return repl_to_number(QUERY_VALUE(
-		"WITH r AS (DELETE FROM replication.rejected_rows WHERE table_id = $1::int RETURNING 1)"
+		"WITH r AS (DELETE FROM replication.rejected_rows WHERE id IN (SELECT id"
+		"  FROM replication.rejected_rows WHERE table_id = $1::int FOR UPDATE SKIP LOCKED) RETURNING 1)"
 		" SELECT count(*) FROM r",
 		repl_number(table)));
 }

@@ -169,15 +169,6 @@ repl_tables_abandon_sync(int flow)
 }
 
 void
-repl_tables_unbind(int flow)
-{
-	QUERY("WITH c AS (UPDATE replication.flow_schemas SET excluded_ids = '{}'"
-		  "  WHERE flow_id = $1::int)"
-		  " UPDATE replication.table_states SET description = NULL WHERE flow_id = $1::int",
-		  repl_number(flow));
-}
-
-void
 repl_table_count_changes(int id, const Counts *counts)
 {
 	QUERY("INSERT INTO replication.table_counts AS n"

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
 #include "utils/builtins.h"
 
 #include "catalog/records.h"
@@ -40,6 +42,38 @@ static const char *const on_delete_names[] = {"follow", "ignore", NULL};
 	" t.settings ? 'filter', s.shape::jsonb -> 1 IS DISTINCT FROM e.shape::jsonb -> 1,"            \
 	" e.placement, e.shape, s.placement, s.shape, s.target::oid,"                                  \
 	" s.created, s.description, " PROGRESS_COLUMNS FROM_TABLES
+
+/* As QUERY, for the statements by which workers, too, change a definition. */
+#define REDEFINE(sql, ...)                                                                         \
+	redefine(sql, lengthof(((const char *[]){__VA_ARGS__})), (const char *[]){__VA_ARGS__})
+
+static void
+explain_giving_way(void *arg)
+{
+	if (geterrcode() == ERRCODE_LOCK_NOT_AVAILABLE)
+		errcontext("another transaction is changing the flow");
+}
+
+/* A caller who has such a row may ask for any lock next, so a worker tries again, but never waits.
+ */
+static List *
+redefine(const char *sql, int count, const char **arguments)
+{
+	if (MyBgworkerEntry == NULL || strcmp(MyBgworkerEntry->bgw_library_name, "replication") != 0)
+		return repl_query(sql, count, arguments);
+
+	RoleScope scope = repl_role_enter(GetUserId());
+	ErrorContextCallback frame = {error_context_stack, explain_giving_way, NULL};
+
+	repl_setting_override("lock_timeout", "1ms");
+	error_context_stack = &frame;
+
+	List *rows = repl_query(sql, count, arguments);
+
+	error_context_stack = frame.previous;
+	repl_role_leave(scope);
+	return rows;
+}
 
 List *
 repl_schemas_read(int flow)
@@ -84,21 +118,31 @@ repl_schema_put(int flow, const char *schema, const char *settings, List *exclud
 void
 repl_schema_exclude(int flow, TableName name, const char *id)
 {
-	QUERY("UPDATE replication.flow_schemas SET"
-		  " excluded_ids = excluded_ids || jsonb_strip_nulls(jsonb_build_object($3, $4)),"
-		  " settings = settings || jsonb_build_object('exclude_tables', (array_remove("
-		  "  (settings ->> 'exclude_tables')::text[], quote_ident($3)) || quote_ident($3))::text)"
-		  " WHERE flow_id = $1::int AND source_schema = $2",
-		  repl_number(flow), name.schema, name.name, id);
+	REDEFINE(
+		"UPDATE replication.flow_schemas SET"
+		" excluded_ids = excluded_ids || jsonb_strip_nulls(jsonb_build_object($3, $4)),"
+		" settings = settings || jsonb_build_object('exclude_tables', (array_remove("
+		"  (settings ->> 'exclude_tables')::text[], quote_ident($3)) || quote_ident($3))::text)"
+		" WHERE flow_id = $1::int AND source_schema = $2",
+		repl_number(flow), name.schema, name.name, id);
 }
 
 void
 repl_schema_forget_excluded(int flow, const char *id)
 {
-	QUERY("UPDATE replication.flow_schemas SET excluded_ids = excluded_ids"
-		  " - ARRAY(SELECT key FROM jsonb_each_text(excluded_ids) WHERE value = $2)"
-		  " WHERE flow_id = $1::int",
-		  repl_number(flow), id);
+	REDEFINE("UPDATE replication.flow_schemas SET excluded_ids = excluded_ids"
+			 " - ARRAY(SELECT key FROM jsonb_each_text(excluded_ids) WHERE value = $2)"
+			 " WHERE flow_id = $1::int",
+			 repl_number(flow), id);
+}
+
+void
+repl_tables_unbind(int flow)
+{
+	REDEFINE("WITH c AS (UPDATE replication.flow_schemas SET excluded_ids = '{}'"
+			 "  WHERE flow_id = $1::int)"
+			 " UPDATE replication.table_states SET description = NULL WHERE flow_id = $1::int",
+			 repl_number(flow));
 }
 
 static void
@@ -253,12 +297,12 @@ repl_tables_one_with_changes(const Flow *flow)
 int
 repl_table_put(int flow, TableName source, const char *settings)
 {
-	return (int) repl_to_number(QUERY_VALUE(
+	return (int) repl_to_number(repl_query_first(REDEFINE(
 		"INSERT INTO replication.flow_tables AS t (flow_id, source_schema, source_name, settings)"
 		" VALUES ($1::int, $2, $3, $4::jsonb) ON CONFLICT (flow_id, source_schema, source_name)"
 		" DO UPDATE SET settings = excluded.settings"
 		" WHERE t.settings IS NULL AND excluded.settings IS NOT NULL RETURNING id",
-		repl_number(flow), source.schema, source.name, settings));
+		repl_number(flow), source.schema, source.name, settings)));
 }
 
 void
@@ -280,30 +324,30 @@ repl_table_pause(int id, bool paused)
 void
 repl_table_rename(int id, TableName source)
 {
-	QUERY("UPDATE replication.flow_tables SET source_schema = $2, source_name = $3"
-		  " WHERE id = $1::int",
-		  repl_number(id), source.schema, source.name);
+	REDEFINE("UPDATE replication.flow_tables SET source_schema = $2, source_name = $3"
+			 " WHERE id = $1::int",
+			 repl_number(id), source.schema, source.name);
 }
 
 char *
 repl_table_exclude_column(const FlowTable *table, const char *column)
 {
-	return QUERY_VALUE(
+	return repl_query_first(REDEFINE(
 		"WITH t AS (UPDATE replication.flow_tables SET settings = settings || jsonb_build_object("
 		"  'exclude_columns', ((settings ->> 'exclude_columns')::text[] || $2)::text)"
 		"  WHERE id = $1::int)"
 		" SELECT jsonb_set($3::jsonb, '{1}', to_jsonb((($3::jsonb ->> 1)::text[] || $2)::text))",
-		repl_number(table->id), column, table->shaping);
+		repl_number(table->id), column, table->shaping));
 }
 
 void
 repl_table_delete(int id, bool exclude)
 {
-	List *rows = QUERY("DELETE FROM replication.flow_tables t WHERE id = $1::int"
-					   " RETURNING flow_id, source_schema, source_name,"
-					   " (SELECT description::jsonb ->> 'id' FROM replication.table_states"
-					   "  WHERE table_id = t.id)",
-					   repl_number(id));
+	List *rows = REDEFINE("DELETE FROM replication.flow_tables t WHERE id = $1::int"
+						  " RETURNING flow_id, source_schema, source_name,"
+						  " (SELECT description::jsonb ->> 'id' FROM replication.table_states"
+						  "  WHERE table_id = t.id)",
+						  repl_number(id));
 
 	if (!exclude || rows == NIL)
 		return;

@@ -133,7 +133,6 @@ stop(Run *run)
 {
 	wind_up(run);
 	repl_transaction_begin();
-	/* The flow's state before its tables', which is the order in which drop_flow locks them. */
 	repl_flow_store_fault(run->flow, NULL, NULL, NULL, 0);
 	foreach_item (FlowTable, table, run->tables)
 	{
@@ -297,7 +296,8 @@ handle_fault(Fault fault)
 	if (may_recover(worker.fault.sqlerrcode) && !repl_process_try(recover, &recovered, &fault))
 		worker.fault = repl_fault_caught(fault);
 	worker.run.revision = revision;
-	if (!recovered && !repl_process_try(record_fault, NULL, &fault))
+	if (!recovered && !repl_process_try(record_fault, NULL, &fault) &&
+		repl_my_slot->revision == revision)
 		ereport(FATAL, errmsg("could not record the error of a flow: %s", fault.text),
 				errdetail("It was: %s", worker.fault.text));
 }
@@ -362,15 +362,16 @@ repl_flow_main(Datum arg)
 	worker.flow = assignment.flow;
 	SetConfigOption("lock_timeout", TARGET_LOCK_TIMEOUT, PGC_SUSET, PGC_S_OVERRIDE);
 	repl_job_stop();
-	do
+	while (worker.due == DUE_NOW && !worker.is_gone && repl_my_slot->evictor == 0)
 	{
 		/* The interrupt was meant for a definition that we are about to read anyway. */
 		QueryCancelPending = false;
 		if (!repl_process_try(work, NULL, &fault))
 			handle_fault(fault);
 		ConditionVariableBroadcast(&repl_my_slot->changed);
-	} while (worker.due == DUE_NOW && !worker.is_gone);
+	}
 
 	/* Says goodbye to the source before another worker can knock. */
-	MemoryContextDelete(worker.run.context);
+	if (worker.run.context != NULL)
+		MemoryContextDelete(worker.run.context);
 }

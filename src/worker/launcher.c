@@ -181,7 +181,7 @@ lacks_worker(int i)
 {
 	const FlowSlot *slot = &repl_shared->slots[i];
 
-	return OidIsValid(slot->database) && slot->pid == 0 && workers[i] == NULL;
+	return OidIsValid(slot->database) && slot->pid == 0 && slot->evictor == 0 && workers[i] == NULL;
 }
 
 static bool

@@ -9,6 +9,7 @@
 #include "access/xact.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
@@ -17,6 +18,8 @@
 #include "support/options.h"
 #include "support/support.h"
 #include "worker/shared.h"
+
+#define EVICTION_POLL_MS 20
 
 typedef struct PendingSignal
 {
@@ -117,6 +120,8 @@ send_signals(bool committed)
 
 		if (slot == NULL)
 			continue;
+		if (slot->evictor == MyProcPid)
+			slot->evictor = 0;
 		if (committed)
 		{
 			slot->revision++;
@@ -229,6 +234,38 @@ repl_flow_is_signalled(const Flow *flow)
 		if (pending->flow == flow->id)
 			return true;
 	return false;
+}
+
+/* Under the lock.  A worker that is about to read the flow misses a signal, so this is repeated. */
+static bool
+urge_to_leave(FlowSlot *slot)
+{
+	bool is_occupied = slot->pid != 0;
+
+	slot->evictor = MyProcPid;
+	slot->revision++;
+	if (is_occupied)
+		kill(slot->pid, SIGINT);
+	for (int i = 0; i < MAX_LOAD_WORKERS; i++)
+		is_occupied |= slot->job_pids[i] != 0;
+	return is_occupied;
+}
+
+void
+repl_flow_evict(const Flow *flow)
+{
+	repl_flow_signal_at_commit(flow, false);
+	for (;;)
+	{
+		FlowSlot *slot = repl_slot_lock(flow);
+		bool is_occupied = urge_to_leave(slot);
+
+		repl_shared_unlock();
+		if (!is_occupied)
+			break;
+		ConditionVariableTimedSleep(&slot->changed, EVICTION_POLL_MS, PG_WAIT_EXTENSION);
+	}
+	ConditionVariableCancelSleep();
 }
 
 static void

@@ -73,7 +73,8 @@ typedef struct FlowSlot
 	TimestampTz due;	/* when one is to be started, or DT_NOEND */
 	TimestampTz patrol; /* when a flow that does not run looks at its backlog, or 0 */
 	int failures;
-	bool yield; /* another flow needs its place */
+	bool yield;			  /* another flow needs its place */
+	volatile int evictor; /* the process whose transaction keeps workers away, or 0 */
 	Doze doze;
 	Holding holding;
 
@@ -147,6 +148,8 @@ extern FlowSlot *repl_slot_lock(const Flow *flow);
 /* Tells the worker, on commit, to read the flow again; with "interrupt", whatever it is doing. */
 extern void repl_flow_signal_at_commit(const Flow *flow, bool interrupt);
 extern bool repl_flow_is_signalled(const Flow *flow);
+/* Returns once the locked flow has no process left.  It gets none until the transaction ends. */
+extern void repl_flow_evict(const Flow *flow);
 
 /* The slot of the flow that this worker serves. */
 extern FlowSlot *repl_my_slot;
