@@ -3,8 +3,8 @@
  *	  Connects a call to a flow's source, as the flow's owner.
  *
  * New sessions on the source and the target cost several times what one table's check does, so the
- * calls of one statement share theirs.  While a call uses them, they belong to that call's memory,
- * so an error closes them like any other.
+ * calls of one statement share theirs; in PL/pgSQL, so do those of one transaction.  While a call
+ * uses them, they belong to that call's memory, so an error closes them like any other.
  */
 #include "postgres.h"
 
@@ -17,6 +17,8 @@ typedef struct Stay
 	MemoryContext context;
 	const Flow *flow;
 	Source *source;
+	uint64 access_mark;
+	List *tables; /* of the present call */
 } Stay;
 
 static RoleScope
@@ -65,6 +67,7 @@ begin_stay(const Flow *flow)
 	stay->context = context;
 	stay->flow = repl_flow_read(flow->id);
 	stay->source = connect_flow(stay->flow);
+	stay->access_mark = repl_flow_access_mark(flow, stay->source, true);
 	MemoryContextSwitchTo(caller);
 	return stay;
 }
@@ -75,7 +78,36 @@ serves(const Stay *stay, const Flow *flow)
 	bool streams = repl_flow_streams(flow, repl_tables_one_with_changes(flow));
 
 	return stay->flow->id == flow->id && strcmp(stay->flow->settings, flow->settings) == 0 &&
-		   streams == (stay->source->config.capture != CAPTURE_NONE);
+		   streams == (stay->source->config.capture != CAPTURE_NONE) &&
+		   stay->access_mark == repl_flow_access_mark(flow, stay->source, true);
+}
+
+static void
+check_tables(void *arg)
+{
+	Stay *stay = arg;
+
+	repl_check_tables(&(Visit){.flow = stay->flow, .source = stay->source}, stay->tables);
+}
+
+/* False if that takes new connections; the old ones may have been cut while they were idle. */
+static bool
+check_again(Stay *stay, const Flow *flow, List *tables)
+{
+	if (!serves(stay, flow))
+		return false;
+	stay->tables = tables;
+
+	ErrorData *error = repl_rehearse(check_tables, stay);
+
+	if (error == NULL)
+		return true;
+
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (category != ERRCODE_CONNECTION_EXCEPTION && category != ERRCODE_OPERATOR_INTERVENTION)
+		ReThrowError(error);
+	return false;
 }
 
 static void
@@ -89,14 +121,14 @@ check_in_stay(FmgrInfo *function, const Flow *flow, List *tables)
 
 	RoleScope scope = act_as_owner(flow);
 
-	if (stay == NULL)
-		stay = begin_stay(flow);
-	else if (!serves(stay, flow))
+	if (stay == NULL || !check_again(stay, flow, tables))
 	{
-		MemoryContextDelete(stay->context);
+		if (stay != NULL)
+			MemoryContextDelete(stay->context);
 		stay = begin_stay(flow);
+		stay->tables = tables;
+		check_tables(stay);
 	}
-	repl_check_tables(&(Visit){.flow = stay->flow, .source = stay->source}, tables);
 	repl_role_leave(scope);
 	MemoryContextSetParent(stay->context, function->fn_mcxt);
 	function->fn_extra = stay;

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
+
 #include "compat.h"
 #include "flow/route.h"
 #include "support/support.h"
@@ -61,4 +63,14 @@ repl_flow_connect(const Flow *flow, bool streams, void (*on_wait)(const char *))
 		.sap_dictionary = flow->sap_dictionary,
 		.on_wait = on_wait,
 	});
+}
+
+uint64
+repl_flow_access_mark(const Flow *flow, const Source *source, bool with_target)
+{
+	SourceConfig target = {.server = flow->target, .user = flow->owner, .by_wrapper = true};
+
+	return hash_combine64(repl_source_access_mark(&source->config),
+						  with_target && target.server != NULL ? repl_source_access_mark(&target)
+															   : 0);
 }

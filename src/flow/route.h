@@ -81,6 +81,8 @@ extern bool repl_flow_streams(const Flow *flow, List *tables);
 extern bool repl_flow_polls(const Flow *flow, List *tables);
 /* Invents a capture name if the flow has none.  "on_wait" is optional. */
 extern Source *repl_flow_connect(const Flow *flow, bool streams, void (*on_wait)(const char *));
+/* Changes with the servers and user mappings.  Raises an error if their use is not allowed. */
+extern uint64 repl_flow_access_mark(const Flow *flow, const Source *source, bool with_target);
 
 /* route.c: routes live in a child of the current memory context */
 

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "storage/sinval.h"
 #include "utils/builtins.h"
 
@@ -48,12 +47,7 @@ is_by_wrapper(const char *identity)
 uint64
 repl_run_access_mark(const Run *run)
 {
-	SourceConfig target = {
-		.server = run->flow->target, .user = run->flow->owner, .by_wrapper = true};
-	bool ships = target.server != NULL && run->flow->wanted == WANT_RUNNING;
-
-	return hash_combine64(repl_source_access_mark(&run->source->config),
-						  ships ? repl_source_access_mark(&target) : 0);
+	return repl_flow_access_mark(run->flow, run->source, run->flow->wanted == WANT_RUNNING);
 }
 
 /* A load's snapshot may have seen more than the successor had received. */
