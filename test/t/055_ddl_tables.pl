@@ -109,6 +109,21 @@ sub unlogged_table ()
 	return $flow->finish;
 }
 
+sub unlogged_table_at_start ()
+{
+	my $flow = new_flow('mixed');
+	$flow->source->sql('CREATE TABLE t AS SELECT 1 AS n; CREATE UNLOGGED TABLE scratch AS SELECT 2 AS n');
+	$flow->add_schema('public')->refuses('start_flow', {}, qr/scratch.*unlogged.*remove_table.*'compare'/s,
+		'one unlogged table does not decide the capture of the others');
+	$flow->call('remove_table', source_table => 'public.scratch')->start->sync;
+	$flow->is($flow->status('capture'), 'log', 'which get the best there is');
+
+	my $own = new_flow('fleeting', source => $flow->source)->add_table('public.scratch')->start->sync;
+	$own->is($own->status('capture') . $own->target->sql('TABLE scratch'), 'compare2', 'on its own it is compared');
+	$own->drop;
+	return $flow->finish;
+}
+
 sub created_target_by_hand ($capture)
 {
 	my $flow = running_flow('tampered', $capture);
@@ -151,4 +166,5 @@ for my $capture (captures())
 	$_->($capture) for \&created_target_by_hand, \&own_target_by_hand;
 	unlogged_table() if $capture eq 'log';
 }
+unlogged_table_at_start();
 done_testing();

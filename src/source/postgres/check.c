@@ -55,6 +55,35 @@ repl_pg_has_view(List *feeds)
 	return false;
 }
 
+static bool
+has_any_leaf(const Feed *feed, const List *ids)
+{
+	foreach_item (Leaf, leaf, repl_pg_facts(feed->table)->leaves)
+		if (list_member_oid(ids, leaf->id))
+			return true;
+	return false;
+}
+
+List *
+repl_pg_logged_feeds(PgSource *source, List *feeds)
+{
+	if (feeds == NIL)
+		return NIL;
+
+	Answer *answer = repl_pg_ask(
+		source,
+		"SELECT oid FROM pg_class WHERE relkind = 'f' OR (relkind = 'r' AND relpersistence = 'u')");
+	List *unlogged = NIL;
+	List *logged = NIL;
+
+	for (int row = 0; row < answer->rows; row++)
+		unlogged = lappend_oid(unlogged, (Oid) repl_pg_integer(answer, row, 0));
+	foreach_item (Feed, feed, feeds)
+		if (!has_any_leaf(feed, unlogged))
+			logged = lappend(logged, feed);
+	return logged;
+}
+
 static List *
 add_objections(List *findings, List *objections, Severity severity, const char *outcome)
 {

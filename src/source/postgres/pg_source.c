@@ -146,10 +146,16 @@ adopt(PgSource *source, const CaptureMethods *capture)
 	methods->succeeds = capture->succeeds;
 }
 
+/* A table that no capture can follow is refused, rather than have all the others compared. */
 static Capture
-best_capture(Source *source, List *feeds)
+best_capture(Source *source, List *all)
 {
-	if (repl_pg_has_view(feeds))
+	if (repl_pg_has_view(all))
+		return CAPTURE_NONE;
+
+	List *feeds = repl_pg_logged_feeds((PgSource *) source, all);
+
+	if (feeds == NIL && all != NIL)
 		return CAPTURE_NONE;
 	if (!repl_pg_has_error(repl_pg_log_capture.check(source, feeds)))
 		return CAPTURE_LOG;

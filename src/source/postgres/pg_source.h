@@ -84,6 +84,9 @@ extern const CaptureMethods repl_pg_no_capture;
 
 #define BEGIN_SNAPSHOT "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
+#define UNLOGGED_REMEDY                                                                            \
+	"Make it an ordinary logged table, or take it out with remove_table. A flow with capture => 'compare' can copy it."
+
 /* SQL for SourceSnapshot.visibility. */
 #define VISIBILITY_SQL "'1 ' || pg_current_snapshot()"
 
@@ -199,6 +202,8 @@ extern Question *repl_pg_pose_requirements(PgSource *source, const Requirement *
 extern List *repl_pg_unmet_requirements(const Answer *answer, const Requirement *requirements);
 extern bool repl_pg_has_error(List *findings);
 extern bool repl_pg_has_view(List *feeds);
+/* Those that have no unlogged or foreign leaf. */
+extern List *repl_pg_logged_feeds(PgSource *source, List *feeds);
 extern List *repl_pg_check(Source *source, List *feeds);
 
 /* snapshot.c */

@@ -181,7 +181,7 @@ find_problem(LeafState *leaf, const Answer *answer, int row)
 	{
 		leaf->problem = "the table is unlogged, foreign or a system catalog, so its changes cannot "
 						"be decoded";
-		leaf->remedy = "Make it an ordinary logged table, or leave it out of the flow.";
+		leaf->remedy = UNLOGGED_REMEDY;
 	}
 	else if (!repl_pg_flag(answer, row, STATE_OWNED))
 	{

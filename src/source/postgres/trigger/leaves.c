@@ -129,7 +129,7 @@ read_leaf(const Answer *answer, int row)
 	{
 		leaf->problem = "the table is unlogged, foreign or a system catalog, so its rows can "
 						"change without firing a trigger";
-		leaf->remedy = "Make it an ordinary logged table, or leave it out of the flow.";
+		leaf->remedy = UNLOGGED_REMEDY;
 	}
 	else if (!leaf->is_owned)
 	{
