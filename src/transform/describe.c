@@ -2,27 +2,33 @@
  * describe.c
  *	  Names a source row in a message, from its cells.
  *
- * This runs while an error is being reported, perhaps about these very cells, so it reads no
- * catalog and calls nothing that could reject a value.
+ * This runs while an error is being reported, perhaps about these very cells.  So it decodes only
+ * built-in types without their limits, which reject nothing but a damaged cell.
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "mb/pg_wchar.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 #include "transform/masking/keyed.h"
 #include "transform/pipeline.h"
 
 #define SHOWN_BYTES 64
+#define LONGEST_SPELLED_CELL BLCKSZ
 #define SHOWN_KEYLESS_COLUMNS 8
 
 typedef struct ShownColumn
 {
 	int input;
 	const char *name; /* quoted */
-	Decoder decoder;  /* for its quick way only */
-	Oid output;		  /* built in, if there is a quick way */
+	Decoder decoder;
+	Oid output;
+	bool is_string;	 /* so its binary form is its text */
+	bool may_decode; /* in the slow way */
 } ShownColumn;
 
 static void
@@ -46,8 +52,14 @@ show_column(Pipeline *pipeline, int position)
 
 	LocalType base = {.type = getBaseType(input->type.type), .typmod = -1};
 
-	repl_decoder_init(&shown->decoder, &base, pipeline->encoding, NULL);
+	repl_decoder_init(&shown->decoder, &base, pipeline->encoding, input->decoder.label);
 	getTypeOutputInfo(base.type, &shown->output, &is_varlena);
+	shown->is_string = shown->decoder.quick == QUICK_STRING || type_is_enum(base.type);
+	shown->may_decode = base.type < FirstGenbkiObjectId && !shown->is_string;
+
+	/* Decoding any other type may run a domain's checks. */
+	if (pipeline->table->key != NIL && !shown->may_decode && !shown->is_string)
+		pipeline->transform.feed.formats[position] = FORMAT_TEXT;
 }
 
 /* Without a key, shows only columns that the target gets as they are, so nothing masked. */
@@ -89,15 +101,40 @@ append_bytes(StringInfo out, const char *data, int length, bool in_local_encodin
 		appendStringInfoString(out, "...");
 }
 
+/* Arrays and ranges do, which is unsafe under a buffer lock, and a cancel may have come amid it. */
+static bool
+may_read_catalogs(void)
+{
+	return InterruptHoldoffCount == 0 && CritSectionCount == 0 &&
+		   (CurrentMemoryContext != ErrorContext || !repl_error_is_passing(geterrcode()));
+}
+
+/* An error in here takes the place of the one being reported, and must not come here again. */
+static bool
+decode_slowly(const Pipeline *pipeline, ShownColumn *shown, const Cell *cell, Datum *value)
+{
+	if (!shown->may_decode || !may_read_catalogs())
+		return false;
+	shown->may_decode = false;
+	shown->decoder.conceals = pipeline->inputs[shown->input].is_hidden;
+	*value = repl_decode_slowly(&shown->decoder, cell, pipeline->context);
+	shown->may_decode = true;
+	return true;
+}
+
 /* As text if that is safe to find out, and else the cell itself. */
 static Cell
-spelled_cell(const ShownColumn *shown, const Cell *cell, bool whole)
+spelled_cell(const Pipeline *pipeline, ShownColumn *shown, const Cell *cell)
 {
 	Datum value = PointerGetDatum(cell->data);
+	bool is_hidden = pipeline->inputs[shown->input].is_hidden;
 
-	if (cell->state == CELL_TEXT ||
-		(cell->state == CELL_BINARY && ((cell->length > SHOWN_BYTES && !whole) ||
-										!repl_decode_quickly(&shown->decoder, cell, &value))))
+	if (cell->state != CELL_BINARY && cell->state != CELL_DATUM)
+		return *cell;
+	if (cell->state == CELL_BINARY &&
+		(shown->is_string || (cell->length > LONGEST_SPELLED_CELL && !is_hidden) ||
+		 !(repl_decode_quickly(&shown->decoder, cell, &value) ||
+		   decode_slowly(pipeline, shown, cell, &value))))
 		return *cell;
 
 	char *text = OidOutputFunctionCall(shown->output, value);
@@ -105,28 +142,23 @@ spelled_cell(const ShownColumn *shown, const Cell *cell, bool whole)
 	return (Cell){text, (int32) strlen(text), CELL_TEXT};
 }
 
-/* The bytes of an array or the like tell a reader nothing, but in a key they tell rows apart. */
+/* Bytes tell a reader nothing, but in a key they tell rows apart. */
 static bool
-is_untold(const Pipeline *pipeline, const ShownColumn *shown, const Cell *cell)
+is_untold(const Pipeline *pipeline, const ShownColumn *shown, const Cell *text)
 {
-	if (cell->state == CELL_BINARY)
-		return pipeline->table->key == NIL && shown->decoder.quick == QUICK_NONE;
-	return cell->state != CELL_TEXT && cell->state != CELL_DATUM;
+	if (text->state == CELL_BINARY)
+		return pipeline->table->key == NIL && !shown->is_string;
+	return text->state != CELL_TEXT;
 }
 
 static void
-append_cell(StringInfo out, const Pipeline *pipeline, const ShownColumn *shown, const Cell *cell)
+append_cell(StringInfo out, const Pipeline *pipeline, ShownColumn *shown, const Cell *cell)
 {
-	if (is_untold(pipeline, shown, cell))
-	{
+	Cell text = spelled_cell(pipeline, shown, cell);
+
+	if (is_untold(pipeline, shown, &text))
 		appendStringInfoString(out, cell->state == CELL_NULL ? "null" : "?");
-		return;
-	}
-
-	bool is_hidden = pipeline->inputs[shown->input].is_hidden;
-	Cell text = spelled_cell(shown, cell, is_hidden);
-
-	if (is_hidden)
+	else if (pipeline->inputs[shown->input].is_hidden)
 		appendStringInfo(out, "pseudonym %s",
 						 repl_keyed_pseudonym(repl_keyed_hash(
 							 &pipeline->secret, pipeline->key_purpose, text.data, text.length)));

@@ -49,8 +49,14 @@ sub sifting ($capture)
 	$flow->target->sql('ALTER TABLE t DROP CONSTRAINT t_n_check, DROP CONSTRAINT t_n_key');
 	$flow->is($flow->result('retry_rejects'), 2, 'a retry leaves those that are still bad');
 	$flow->converges('and writes the others', [ map { "$_ WHERE id NOT IN (1, 3)" } @$PAIR ]);
-	$flow->is($flow->result('discard_rejects') . $flow->status('healthy'), '2t', 'the rest can be discarded');
-	$flow->like($flow->events('discarded'), qr/2 rejected rows/, 'on record');
+
+	# As a reconcile does, which would go on to ask for the others.
+	my $remover = $flow->target->session(q{BEGIN; DELETE FROM replication.rejected_rows WHERE key = '(id)=(3)'});
+	$flow->is($flow->target->error(q{SET lock_timeout = '1s'; SELECT } . $flow->call_text('discard_rejects')),
+		'', 'discarding passes over a reject that is being removed');
+	$remover->quit;
+	$flow->is($flow->result('discard_rejects') . $flow->status('healthy'), '1t', 'the rest can be discarded');
+	$flow->like($flow->events('discarded'), qr/1 rejected rows/, 'on record');
 	return $flow->finish;
 }
 
@@ -124,10 +130,38 @@ sub user_key ($capture)
 	return $flow->finish;
 }
 
+# These types come in binary form, and in a message as the source would print them.
+sub spelled_keys ($capture)
+{
+	my $flow = new_flow('spelled', capture => $capture, on_error => 'quarantine');
+	my $key = '(a, b, c, d, e, f)';
+	my $values = '10.1.2.0/24, 12:34:56, 1 day, {1,2}, [1,5), NaN';
+	my $literals = join ', ', map { literal($_) } split /, /, $values;
+	$flow->source->sql(<<~"SQL");
+		CREATE TABLE t (n text, a inet, b time, c interval, d int[], e int4range, f numeric, PRIMARY KEY $key);
+		INSERT INTO t VALUES ('x', $literals);
+		SQL
+	$flow->add_table('public.t', projection => '*, n::int AS n')->start;
+	$flow->is(rejects($flow), "$key=($values) 22P02", 'a key of any type is shown as its text');
+	$flow->source->sql(q{UPDATE t SET n = '1'});
+	$flow->is(rejects($flow), '', 'and a good change finds its reject');
+	$flow->call('alter_flow', on_error => 'stop')->source->sql(q{UPDATE t SET n = 'y'});
+	$flow->fails_with(qr/key \Q$key=($values)\E/, 'an error shows it likewise');
+
+	$flow->source->sql(<<~'SQL');
+		CREATE TYPE pair AS (x int, y int);
+		CREATE TABLE pairs (k pair PRIMARY KEY, n text);
+		INSERT INTO pairs VALUES ('(1,2)', 'x');
+		SQL
+	$flow->add_table('public.pairs', projection => 'k, n::int')->call('remove_table', source_table => 'public.t')->resume;
+	$flow->fails_with(qr/key \Q(k)=((1,2))\E/, q{and one of the user's own type});
+	return $flow->finish;
+}
+
 for my $capture (captures())
 {
 	superseding($capture, 'by_key');
 	superseding($capture, 'by_image', filter => 'id > 0');
-	$_->($capture) for \&sifting, \&partly_superseding, \&reject_during_reconcile, \&user_key;
+	$_->($capture) for \&sifting, \&partly_superseding, \&reject_during_reconcile, \&user_key, \&spelled_keys;
 }
 done_testing();
