@@ -7,12 +7,11 @@
  */
 #include "postgres.h"
 
-#include "lib/binaryheap.h"
 #include "miscadmin.h"
-#include "utils/logtape.h"
 
 #include "change/arena.h"
 #include "change/pile.h"
+#include "change/spill.h"
 #include "support/support.h"
 
 #define FIRST_CAPACITY 16
@@ -26,11 +25,11 @@ typedef struct Record
 	Size size;
 } Record;
 
-typedef struct SpilledRun
+typedef struct RecordRun
 {
-	LogicalTape *tape;
+	SortedRun base;
 	Record next;
-} SpilledRun;
+} RecordRun;
 
 typedef struct Recent
 {
@@ -51,9 +50,7 @@ struct Pile
 	int64 next;
 
 	MemoryContext home;
-	LogicalTapeSet *tapes; /* NULL unless it has spilled */
-	List *runs;
-	binaryheap *merge;
+	Spill spill;
 };
 
 static inline int
@@ -170,38 +167,32 @@ repl_pile_spill(Pile *pile)
 		return;
 
 	MemoryContext caller = MemoryContextSwitchTo(pile->home);
-	SpilledRun *run = palloc(sizeof(SpilledRun));
+	LogicalTape *tape = repl_spill_add_run(&pile->spill, sizeof(RecordRun));
 
-	if (pile->tapes == NULL)
-		pile->tapes = LogicalTapeSetCreate(false, NULL, -1);
-	run->tape = LogicalTapeCreate(pile->tapes);
 	sort_records(pile->records, pile->count);
 	for (Record *record = pile->records; record < pile->records + pile->count; record++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		prefetch_after(pile, record);
-		LogicalTapeWrite(run->tape, record, sizeof(Record));
-		LogicalTapeWrite(run->tape, record->image.row, record->size);
+		LogicalTapeWrite(tape, record, sizeof(Record));
+		LogicalTapeWrite(tape, record->image.row, record->size);
 	}
-	LogicalTapeRewindForRead(run->tape, BLCKSZ);
-	pile->runs = lappend(pile->runs, run);
 	MemoryContextSwitchTo(caller);
 	forget_records(pile);
 }
 
 /* False at the end of the run. */
 static inline bool
-advance(SpilledRun *run)
+read_record(SortedRun *run)
 {
-	return LogicalTapeRead(run->tape, &run->next, sizeof(Record)) == sizeof(Record);
+	return LogicalTapeRead(run->tape, &((RecordRun *) run)->next, sizeof(Record)) == sizeof(Record);
 }
 
-/* The heap keeps the greatest on top. */
 static int
 compare_runs(Datum a, Datum b, void *arg)
 {
-	return compare_images(&((SpilledRun *) DatumGetPointer(b))->next.image,
-						  &((SpilledRun *) DatumGetPointer(a))->next.image);
+	return compare_images(&((RecordRun *) DatumGetPointer(b))->next.image,
+						  &((RecordRun *) DatumGetPointer(a))->next.image);
 }
 
 static void
@@ -211,17 +202,8 @@ begin_merge(Pile *pile)
 
 	MemoryContext caller = MemoryContextSwitchTo(pile->home);
 
-	pile->merge = binaryheap_allocate(list_length(pile->runs), compare_runs, NULL);
-	foreach_item (SpilledRun, run, pile->runs)
-		if (advance(run))
-			binaryheap_add(pile->merge, PointerGetDatum(run));
+	repl_spill_begin_merge(&pile->spill, read_record, compare_runs);
 	MemoryContextSwitchTo(caller);
-}
-
-static inline SpilledRun *
-leading_run(const Pile *pile)
-{
-	return (SpilledRun *) DatumGetPointer(binaryheap_first(pile->merge));
 }
 
 const Image *
@@ -230,46 +212,44 @@ repl_pile_peek(Pile *pile)
 	if (unlikely(!pile->is_reading))
 	{
 		pile->is_reading = true;
-		if (pile->tapes != NULL)
+		if (repl_spill_has_runs(&pile->spill))
 			begin_merge(pile);
 		else
 			sort_records(pile->records, pile->count);
 	}
-	if (pile->tapes != NULL)
-		return binaryheap_empty(pile->merge) ? NULL : &leading_run(pile)->next.image;
-	return pile->next < pile->count ? &pile->records[pile->next].image : NULL;
+	if (!repl_spill_has_runs(&pile->spill))
+		return pile->next < pile->count ? &pile->records[pile->next].image : NULL;
+
+	const RecordRun *run = (RecordRun *) repl_spill_leading_run(&pile->spill);
+
+	return run == NULL ? NULL : &run->next.image;
 }
 
 Image
 repl_pile_take(Pile *pile)
 {
-	if (pile->tapes == NULL)
+	if (!repl_spill_has_runs(&pile->spill))
 	{
 		prefetch_after(pile, &pile->records[pile->next]);
 		return pile->records[pile->next++].image;
 	}
 
-	SpilledRun *run = leading_run(pile);
+	RecordRun *run = (RecordRun *) repl_spill_leading_run(&pile->spill);
 	Image image = run->next.image;
 	Row *row = MemoryContextAllocHuge(CurrentMemoryContext, run->next.size);
-	MemoryContext caller = MemoryContextSwitchTo(pile->home); /* the tape's, as it frees blocks */
 
-	if (LogicalTapeRead(run->tape, row, run->next.size) != run->next.size)
+	if (LogicalTapeRead(run->base.tape, row, run->next.size) != run->next.size)
 		elog(ERROR, "a spilled row is cut short");
 	repl_row_relocate(pile->layout, row, image.row);
 	image.row = row;
-	if (advance(run))
-		binaryheap_replace_first(pile->merge, PointerGetDatum(run));
-	else
-		binaryheap_remove_first(pile->merge);
-	MemoryContextSwitchTo(caller);
+	repl_spill_advance(&pile->spill, &run->base, read_record(&run->base));
 	return image;
 }
 
 void
 repl_pile_release(const Pile *pile, Row *row)
 {
-	if (pile->tapes != NULL)
+	if (repl_spill_has_runs(&pile->spill))
 		pfree(row);
 }
 
@@ -278,12 +258,5 @@ repl_pile_reset(Pile *pile)
 {
 	forget_records(pile);
 	pile->is_reading = false;
-	if (pile->tapes == NULL)
-		return;
-	foreach_item (SpilledRun, run, pile->runs)
-		LogicalTapeClose(run->tape);
-	LogicalTapeSetClose(pile->tapes);
-	list_free_deep(pile->runs);
-	pile->tapes = NULL;
-	pile->runs = NIL;
+	repl_spill_reset(&pile->spill);
 }

@@ -7,12 +7,10 @@
  */
 #include "postgres.h"
 
-#include "lib/binaryheap.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
-#include "utils/logtape.h"
 
-#include "support/support.h"
+#include "change/spill.h"
 #include "target/table/bulk/sorter.h"
 
 /* As many places to write to as the processor's cache can follow. */
@@ -20,13 +18,13 @@
 #define DIGITS (1 << DIGIT_BITS)
 #define PAIRS_PER_READ 1024
 
-typedef struct SortedRun
+typedef struct PairRun
 {
-	LogicalTape *tape;
+	SortedRun base;
 	int next;
 	int count;
 	Pair pairs[PAIRS_PER_READ];
-} SortedRun;
+} PairRun;
 
 struct Sorter
 {
@@ -38,9 +36,7 @@ struct Sorter
 	bool is_reading;
 	Size next;
 
-	LogicalTapeSet *tapes; /* NULL if all fits in memory */
-	List *runs;
-	binaryheap *merge;
+	Spill spill;
 	Pair merged;
 };
 
@@ -128,15 +124,10 @@ static void
 write_run(Sorter *sorter)
 {
 	MemoryContext caller = MemoryContextSwitchTo(sorter->context);
-	SortedRun *run = palloc0(sizeof(SortedRun));
+	LogicalTape *tape = repl_spill_add_run(&sorter->spill, sizeof(PairRun));
 
-	if (sorter->tapes == NULL)
-		sorter->tapes = LogicalTapeSetCreate(false, NULL, -1);
 	sort_pairs(sorter);
-	run->tape = LogicalTapeCreate(sorter->tapes);
-	LogicalTapeWrite(run->tape, sorter->pairs, sorter->count * sizeof(Pair));
-	LogicalTapeRewindForRead(run->tape, BLCKSZ);
-	sorter->runs = lappend(sorter->runs, run);
+	LogicalTapeWrite(tape, sorter->pairs, sorter->count * sizeof(Pair));
 	sorter->count = 0;
 	MemoryContextSwitchTo(caller);
 }
@@ -153,22 +144,29 @@ repl_sorter_add(Sorter *sorter, Pair pair)
 
 /* False at the end of the run. */
 static bool
-fill_run(SortedRun *run)
+fill_run(SortedRun *base)
 {
+	PairRun *run = (PairRun *) base;
+
 	CHECK_FOR_INTERRUPTS();
 	run->next = 0;
-	run->count = (int) (LogicalTapeRead(run->tape, run->pairs, sizeof(run->pairs)) / sizeof(Pair));
+	run->count = (int) (LogicalTapeRead(base->tape, run->pairs, sizeof(run->pairs)) / sizeof(Pair));
 	return run->count > 0;
 }
 
-/* The heap keeps the greatest on top, so the least pair must count as that. */
+static inline const Pair *
+next_pair(Datum pointer)
+{
+	const PairRun *run = (PairRun *) DatumGetPointer(pointer);
+
+	return &run->pairs[run->next];
+}
+
 static int
 compare_runs(Datum first, Datum second, void *arg)
 {
-	const SortedRun *runs[] = {(SortedRun *) DatumGetPointer(first),
-							   (SortedRun *) DatumGetPointer(second)};
-	const Pair *a = &runs[0]->pairs[runs[0]->next];
-	const Pair *b = &runs[1]->pairs[runs[1]->next];
+	const Pair *a = next_pair(first);
+	const Pair *b = next_pair(second);
 
 	if (a->major != b->major)
 		return a->major < b->major ? 1 : -1;
@@ -182,28 +180,22 @@ begin_merge(Sorter *sorter)
 
 	MemoryContext caller = MemoryContextSwitchTo(sorter->context);
 
-	sorter->merge = binaryheap_allocate(list_length(sorter->runs), compare_runs, NULL);
-	foreach_item (SortedRun, run, sorter->runs)
-		if (fill_run(run))
-			binaryheap_add(sorter->merge, PointerGetDatum(run));
+	repl_spill_begin_merge(&sorter->spill, fill_run, compare_runs);
 	MemoryContextSwitchTo(caller);
 }
 
 static const Pair *
 next_merged(Sorter *sorter)
 {
-	SortedRun *run = (SortedRun *) DatumGetPointer(binaryheap_first(sorter->merge));
+	PairRun *run = (PairRun *) repl_spill_leading_run(&sorter->spill);
 
-	sorter->merged = run->pairs[run->next++];
-	if (run->next < run->count || fill_run(run))
-		binaryheap_replace_first(sorter->merge, PointerGetDatum(run));
-	else
-		binaryheap_remove_first(sorter->merge);
-	if (binaryheap_empty(sorter->merge))
+	if (run == NULL)
 	{
-		LogicalTapeSetClose(sorter->tapes);
-		sorter->tapes = NULL;
+		repl_spill_reset(&sorter->spill);
+		return NULL;
 	}
+	sorter->merged = run->pairs[run->next++];
+	repl_spill_advance(&sorter->spill, &run->base, run->next < run->count || fill_run(&run->base));
 	return &sorter->merged;
 }
 
@@ -213,12 +205,12 @@ repl_sorter_next(Sorter *sorter)
 	if (unlikely(!sorter->is_reading))
 	{
 		sorter->is_reading = true;
-		if (sorter->tapes != NULL)
+		if (repl_spill_has_runs(&sorter->spill))
 			begin_merge(sorter);
 		else
 			sort_pairs(sorter);
 	}
-	if (sorter->tapes != NULL)
+	if (repl_spill_has_runs(&sorter->spill))
 		return next_merged(sorter);
 	return sorter->next < sorter->count ? &sorter->pairs[sorter->next++] : NULL;
 }
