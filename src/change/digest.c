@@ -13,12 +13,50 @@
 
 #define NEIGHBOUR_BITS 5
 
+/* NULL for a type that is hashed as text. */
+static const char *
+send_function(Oid type)
+{
+	switch (type)
+	{
+		case BPCHAROID:
+			return "bpcharsend";
+		case BYTEAOID:
+			return "byteasend";
+		case DATEOID:
+			return "date_send";
+		case FLOAT4OID:
+			return "float4send";
+		case FLOAT8OID:
+			return "float8send";
+		case NUMERICOID:
+			return "numeric_send";
+		case TIMESTAMPOID:
+			return "timestamp_send";
+		case TIMESTAMPTZOID:
+			return "timestamptz_send";
+		default:
+			return NULL;
+	}
+}
+
+static char *
+hash_of_form(Oid type, const char *value, int seed)
+{
+	const char *send = send_function(type);
+
+	/* No function that SQL can call hashes a bytea, but an array of one will do. */
+	if (send != NULL)
+		return psprintf("hash_array_extended(ARRAY[%s(%s)], %d)", send, value, seed);
+	return psprintf("hashtextextended(CASE num_nulls(%s) WHEN 0 THEN format('%%s', %s) END"
+					" COLLATE \"C\", %d)",
+					value, value, seed);
+}
+
 /* The seed differs per column, so that values which trade places change the sum. */
 static char *
 hash_of_value(const LayoutColumn *column, const char *value, int seed)
 {
-	const char *send = NULL;
-
 	switch (column->type)
 	{
 		case BOOLOID:
@@ -33,37 +71,9 @@ hash_of_value(const LayoutColumn *column, const char *value, int seed)
 			return psprintf("hashtextextended(%s COLLATE \"C\", %d)", value, seed);
 		case UUIDOID:
 			return psprintf("uuid_hash_extended(%s, %d)", value, seed);
-		case BPCHAROID:
-			send = "bpcharsend";
-			break;
-		case BYTEAOID:
-			send = "byteasend";
-			break;
-		case DATEOID:
-			send = "date_send";
-			break;
-		case FLOAT4OID:
-			send = "float4send";
-			break;
-		case FLOAT8OID:
-			send = "float8send";
-			break;
-		case NUMERICOID:
-			send = "numeric_send";
-			break;
-		case TIMESTAMPOID:
-			send = "timestamp_send";
-			break;
-		case TIMESTAMPTZOID:
-			send = "timestamptz_send";
-			break;
 		default:
-			return psprintf("hashtextextended(CASE num_nulls(%s) WHEN 0 THEN format('%%s', %s) END"
-							" COLLATE \"C\", %d)",
-							value, value, seed);
+			return hash_of_form(column->type, value, seed);
 	}
-	/* No function that SQL can call hashes a bytea, but an array of one will do. */
-	return psprintf("hash_array_extended(ARRAY[%s(%s)], %d)", send, value, seed);
 }
 
 /*

@@ -84,7 +84,8 @@ look_for_ddl(Run *run, const char *activity)
 	TimestampTz began = GetCurrentTimestamp();
 
 	repl_text_set(&run->activity, activity);
-	run->needs_review |= !run->needs_review && repl_survey_source(run, false);
+	if (!run->needs_review && repl_survey_source(run, false))
+		run->needs_review = true;
 	run->next_survey =
 		began + Min(SURVEY_SPACING * (GetCurrentTimestamp() - began), LONGEST_SURVEY_PAUSE_US);
 }
@@ -313,6 +314,24 @@ catch_up(Run *run, bool is_urgent)
 		repl_poll(run);
 }
 
+/* Ships and saves what is due, and answers callers.  Returns whether there were changes to save. */
+static bool
+conclude(Run *run, bool settled)
+{
+	bool finishes = settled && run->reviewed_ticket > repl_my_slot->ticket_done;
+
+	repl_ship(run, finishes);
+
+	bool has_written = run->has_written;
+
+	if (finishes || needs_saving(run))
+		save(run);
+	run->has_news = false;
+	if (finishes)
+		finish_tickets(run, run->reviewed_ticket);
+	return has_written;
+}
+
 /* Waits for work, and applies what comes.  Returns whether the source wants an acknowledgement. */
 static bool
 take_window(Run *run)
@@ -356,15 +375,7 @@ repl_run(Run *run)
 		if (answers && (run->flow->schedule != NULL || !(run->streams || run->polls)))
 			return rest(run);
 
-		bool finishes = settled && run->reviewed_ticket > slot->ticket_done;
-
-		repl_ship(run, finishes);
-		was_busy |= run->has_written;
-		if (finishes || needs_saving(run))
-			save(run);
-		run->has_news = false;
-		if (finishes)
-			finish_tickets(run, run->reviewed_ticket);
+		was_busy |= conclude(run, settled);
 		if (answers && run->polls && (slot->yield || until_poll(run) > LONGEST_PAUSE_MS))
 		{
 			repl_ship(run, true);

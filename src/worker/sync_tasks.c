@@ -265,11 +265,27 @@ read_in_own_snapshot(Sync *sync, Route *route, const Task *task)
 }
 
 static void
+work_on_target(Route *route, const Task *task)
+{
+	ErrorContextCallback frame;
+
+	repl_route_blame(&frame, route->table);
+	if (task->stage == STAGE_SEAL)
+		repl_outlet_seal_earlier(route, pg_strtoint32(task->detail));
+	else if (task->stage == STAGE_PREPARE)
+		repl_outlet_prepare(route, pg_strtoint32(task->detail));
+	else if (task->stage == STAGE_INDEX)
+		repl_target_build_index(&route->target, task->detail);
+	else
+		finish(route);
+	repl_route_unblame(&frame);
+}
+
+static void
 do_task(Sync *sync, const Task *task)
 {
 	static const char *const activities[] = {"sealing",		"preparing", "loading",
 											 "reconciling", "indexing",	 "finishing"};
-	ErrorContextCallback frame;
 	bool shares = repl_source_shares_snapshots(sync->source);
 
 	if (shares)
@@ -279,36 +295,12 @@ do_task(Sync *sync, const Task *task)
 
 	repl_process_report(sync->flow,
 						psprintf("%s %s", activities[task->stage], route->table->label));
-	switch (task->stage)
-	{
-		case STAGE_SEAL:
-			repl_route_blame(&frame, route->table);
-			repl_outlet_seal_earlier(route, pg_strtoint32(task->detail));
-			repl_route_unblame(&frame);
-			break;
-		case STAGE_PREPARE:
-			repl_route_blame(&frame, route->table);
-			repl_outlet_prepare(route, pg_strtoint32(task->detail));
-			repl_route_unblame(&frame);
-			break;
-		case STAGE_RANGE:
-		case STAGE_RECONCILE:
-			if (shares)
-				read_table(route, task);
-			else
-				read_in_own_snapshot(sync, route, task);
-			break;
-		case STAGE_INDEX:
-			repl_route_blame(&frame, route->table);
-			repl_target_build_index(&route->target, task->detail);
-			repl_route_unblame(&frame);
-			break;
-		case STAGE_FINISH:
-			repl_route_blame(&frame, route->table);
-			finish(route);
-			repl_route_unblame(&frame);
-			break;
-	}
+	if (task->stage != STAGE_RANGE && task->stage != STAGE_RECONCILE)
+		work_on_target(route, task);
+	else if (shares)
+		read_table(route, task);
+	else
+		read_in_own_snapshot(sync, route, task);
 	repl_task_done(task);
 }
 
