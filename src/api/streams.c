@@ -16,7 +16,6 @@
 #include "utils/timestamp.h"
 
 #include "api/api.h"
-#include "catalog/query.h"
 #include "derive/streams/streams.h"
 #include "worker/shared.h"
 

@@ -58,6 +58,5 @@ extern int64 repl_setting_number(Jsonb *settings, const char *name, int64 most);
 /* The position of the value in "choices", which ends with NULL; "fallback" if it is not set. */
 extern int repl_setting_choice(Jsonb *settings, const char *name, const char *const *choices,
 							   int fallback);
-extern int repl_choice(const char *name, const char *value, const char *const *choices);
 
 #endif /* REPL_CATALOG_QUERY_H */

@@ -60,22 +60,6 @@ repl_setting_number(Jsonb *settings, const char *name, int64 most)
 }
 
 int
-repl_choice(const char *name, const char *value, const char *const *choices)
-{
-	List *valid = NIL;
-
-	for (int i = 0; choices[i] != NULL; i++)
-	{
-		if (pg_strcasecmp(value, choices[i]) == 0)
-			return i;
-		valid = lappend(valid, quote_literal_cstr(choices[i]));
-	}
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("\"%s\" is not a valid %s", value, name),
-			errhint("Use one of %s.", repl_text_join(valid, ", ", false)));
-}
-
-int
 repl_setting_choice(Jsonb *settings, const char *name, const char *const *choices, int fallback)
 {
 	char *value = repl_setting_text(settings, name);

@@ -121,6 +121,8 @@ extern bool repl_text_equal(const char *a, const char *b);
 extern int repl_text_position(const List *texts, const char *text);
 /* Joins a List of char *; with "quote", as identifiers. */
 extern char *repl_text_join(const List *texts, const char *separator, bool quote);
+/* The position of a value in "choices", which ends with NULL, or an error that calls it "name". */
+extern int repl_choice(const char *name, const char *value, const char *const *choices);
 /* Puts "mark" around the text, and doubles it within. */
 extern char *repl_text_quote(const char *text, char mark);
 extern uint64 repl_text_hash(const char *text, uint64 seed);

@@ -44,6 +44,22 @@ repl_text_join(const List *texts, const char *separator, bool quote)
 	return joined.data;
 }
 
+int
+repl_choice(const char *name, const char *value, const char *const *choices)
+{
+	List *valid = NIL;
+
+	for (int i = 0; choices[i] != NULL; i++)
+	{
+		if (pg_strcasecmp(value, choices[i]) == 0)
+			return i;
+		valid = lappend(valid, quote_literal_cstr(choices[i]));
+	}
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("\"%s\" is not a valid %s", value, name),
+			errhint("Use one of %s.", repl_text_join(valid, ", ", false)));
+}
+
 char *
 repl_text_quote(const char *text, char mark)
 {

@@ -8,7 +8,7 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
-#include "catalog/query.h"
+#include "support/support.h"
 #include "transform/quality/entity.h"
 #include "transform/spelling.h"
 

@@ -7,7 +7,7 @@
 #include "funcapi.h"
 #include "utils/builtins.h"
 
-#include "catalog/query.h"
+#include "support/support.h"
 #include "transform/quality/name.h"
 #include "transform/spelling.h"
 
