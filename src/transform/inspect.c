@@ -171,7 +171,7 @@ is_immutable_concatenation(const Node *node)
 	if (!IsA(node, OpExpr) || (call->opfuncid != F_TEXTANYCAT && call->opfuncid != F_ANYTEXTCAT))
 		return false;
 
-	Oid type = exprType(list_nth(call->args, call->opfuncid == F_TEXTANYCAT));
+	Oid type = getBaseType(exprType(list_nth(call->args, call->opfuncid == F_TEXTANYCAT)));
 	Oid output;
 	bool is_varlena;
 
