@@ -70,6 +70,25 @@ sub test_readme ($capture)
 		replace => { q{host 'erp1', dbname 'erp'} => server_options($source) });
 }
 
+sub test_rights ()
+{
+	my $source = new_source('erp_owner', 'trigger');
+	my $target = $target_server->new_database('warehouse');
+	$source->sql(q{CREATE TABLE t AS SELECT 1 AS id; ALTER ROLE erp_owner PASSWORD 'secret'});
+	$source_server->demand_password('erp_owner');
+	$target->sql('CREATE EXTENSION replication CASCADE; CREATE ROLE loader;'
+		  . "CREATE SERVER erp FOREIGN DATA WRAPPER postgres_fdw OPTIONS (@{[ server_options($source) ]})");
+	run_page(
+		'docs/operations.md',
+		databases => { target => $target },
+		replace => { q{'…'} => q{'secret'}, 'DATABASE warehouse' => 'DATABASE ' . $target->name });
+	$target->as('loader')->sql(<<~'SQL');
+		SELECT replication.create_flow('own', source => 'erp', target_schema => 'erp'),
+		       replication.add_table('own', 't'), replication.start_flow('own');
+		SQL
+	return $target->wait_for('SELECT state, rows_loaded FROM replication.table_status', 'replicating|1');
+}
+
 $source_server->database('postgres')->sql("CREATE ROLE $_ LOGIN") for qw(shop erp erp_owner);
 for my $capture (captures())
 {
@@ -77,4 +96,5 @@ for my $capture (captures())
 	test_migration($capture);
 	test_consolidation($capture);
 }
+test_rights();
 done_testing();

@@ -4,6 +4,7 @@ use v5.36;
 use IPC::Run ();
 use PostgreSQL::Test::Utils ();
 use Replication::Test::MySQL;
+use Replication::Test::Page qw(run_page);
 use Replication::Test::Proxy;
 use Test::More;
 
@@ -187,6 +188,25 @@ sub tls ($server, $ours, $other)
 	return;
 }
 
+sub manual ($server)
+{
+	my $target = new_mysql_flow('manual', $server)->target;
+	my @grants = PostgreSQL::Test::Utils::slurp_file('docs/mysql.md') =~ /^GRANT .*;$/mg;
+	$server->sql("CREATE USER repl IDENTIFIED BY 'secret'; CREATE DATABASE shop; @grants");
+	$server->database('shop')->sql('CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)');
+	run_page(
+		'docs/mysql.md',
+		databases => { target => $target },
+		replace => {
+			'CREATE EXTENSION mysql_fdw;' => '',
+			q{host 'db1', port '3306'} => "host '127.0.0.1', port '@{[ $server->port ]}'",
+			q{password '…'} => q{password 'secret'}
+		});
+	$target->wait_for(q{SELECT state, rows_loaded FROM replication.table_status}, 'replicating|1');
+	$target->sql(q{SELECT replication.drop_flow('shop')});
+	return;
+}
+
 my ($ours, $other) = map { certificate($_, 'IP:127.0.0.1') } qw(ours other);
 my $options = [ "--ssl-cert=$ours.pem", "--ssl-key=$ours.key" ];
 for my $server (start_mysql_servers(mariadb => $options, mysql => $options))
@@ -194,6 +214,7 @@ for my $server (start_mysql_servers(mariadb => $options, mysql => $options))
 	mirror($server);
 	shapes($server);
 	refusals($server);
+	manual($server);
 	tls($server, $ours, $other);
 }
 done_testing();
