@@ -68,7 +68,7 @@ static const char key_index_sql[] =
 	" WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid"
 	"   AND i.indpred IS NULL AND i.indexprs IS NULL"
 	"   AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = c.oid"
-	"     AND a.attnum = ANY (" KEY_COLUMNS ") AND NOT " HAS_NO_NULLS ")"
+	"     AND a.attnum = ANY (" KEY_COLUMNS ") AND NOT " HAS_NO_NULLS " OFFSET 0)"
 	" ORDER BY i.indisreplident"
 	"     OR c.relreplident = 'f' AND i.indexrelid IN (SELECT index FROM remembered) DESC,"
 	"   i.indisprimary DESC, i.indimmediate DESC, i.indexrelid LIMIT 1)";
@@ -257,9 +257,9 @@ static const char relation_kind_sql[] =
 	" WHEN 'f' THEN 'foreign table' WHEN 'S' THEN 'sequence' WHEN 'c' THEN 'type'"
 	" WHEN 't' THEN 'TOAST table' ELSE 'index' END";
 
-/* A query for the oid, which may be null, and the "place" in the list of each TableName. */
+/* Two arrays, of the TableNames' schemas and of their names. */
 static char *
-named_tables_sql(List *names)
+name_arrays_sql(List *names)
 {
 	List *schemas = NIL;
 	List *tables = NIL;
@@ -269,10 +269,41 @@ named_tables_sql(List *names)
 		schemas = lappend(schemas, (char *) name->schema);
 		tables = lappend(tables, (char *) name->name);
 	}
+	return psprintf("%s, %s", repl_pg_array(schemas, "name"), repl_pg_array(tables, "name"));
+}
+
+/* A query for the oid, which may be null, and the "place" of each table in those arrays. */
+static char *
+named_tables_sql(const char *arrays)
+{
 	return psprintf("SELECT (SELECT oid FROM pg_class WHERE relname = w.name AND relnamespace ="
 					"   (SELECT oid FROM pg_namespace WHERE nspname = w.schema)) AS oid, w.place"
-					" FROM unnest(%s, %s) WITH ORDINALITY w (schema, name, place)",
-					repl_pg_array(schemas, "name"), repl_pg_array(tables, "name"));
+					" FROM unnest(%s) WITH ORDINALITY w (schema, name, place)",
+					arrays);
+}
+
+static char *
+descriptions_sql(const char *arrays)
+{
+	return psprintf("WITH %s SELECT found.* FROM (%s OFFSET 0) named LEFT JOIN LATERAL ("
+					" SELECT %s, CASE WHEN c.relkind IN ('r', 'p', 'v', 'm') THEN %s END"
+					" FROM pg_class c %s WHERE c.oid = named.oid OFFSET 0) found ON true"
+					" ORDER BY named.place",
+					repl_pg_remembered_sql, named_tables_sql(arrays), relation_kind_sql,
+					document_sql(), parts_sql());
+}
+
+/* For one table, planning is most of the work.  A session that asks twice may well ask often. */
+static char *
+lone_description_sql(Connection *control, TableName *name)
+{
+	if (control->lone_descriptions == 1)
+		repl_pg_query(control, psprintf("PREPARE describe (name, name) AS %s",
+										descriptions_sql("ARRAY[$1], ARRAY[$2]")));
+	if (control->lone_descriptions++ == 0)
+		return descriptions_sql(name_arrays_sql(list_make1(name)));
+	return psprintf("EXECUTE describe (%s, %s)", repl_pg_literal(name->schema),
+					repl_pg_literal(name->name));
 }
 
 static void
@@ -288,20 +319,16 @@ refuse_kind(const TableName *name, const char *kind)
 List *
 repl_pg_describe(Source *source, List *names)
 {
+	PgSource *self = (PgSource *) source;
 	List *tables = NIL;
 
 	if (names == NIL)
 		return NIL;
-	repl_pg_await_deliveries((PgSource *) source, repl_pg_control((PgSource *) source));
+	repl_pg_await_deliveries(self, repl_pg_control(self));
 
-	Answer *answer =
-		repl_pg_ask((PgSource *) source,
-					psprintf("WITH %s SELECT found.* FROM (%s OFFSET 0) named LEFT JOIN LATERAL ("
-							 " SELECT %s, CASE WHEN c.relkind IN ('r', 'p', 'v', 'm') THEN %s END"
-							 " FROM pg_class c %s WHERE c.oid = named.oid OFFSET 0) found ON true"
-							 " ORDER BY named.place",
-							 repl_pg_remembered_sql, named_tables_sql(names), relation_kind_sql,
-							 document_sql(), parts_sql()));
+	Answer *answer = repl_pg_ask(
+		self, list_length(names) == 1 ? lone_description_sql(repl_pg_control(self), linitial(names))
+									  : descriptions_sql(name_arrays_sql(names)));
 
 	for (int i = 0; i < list_length(names); i++)
 	{
@@ -334,7 +361,7 @@ surveyed_tables_sql(List *schemas, List *feeds)
 	return psprintf("SELECT oid FROM (%s) named UNION SELECT unnest(%s)"
 					" UNION SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') AND relnamespace"
 					"   IN (SELECT oid FROM pg_namespace WHERE nspname = ANY (%s))",
-					named_tables_sql(names), repl_pg_oid_array(ids),
+					named_tables_sql(name_arrays_sql(names)), repl_pg_oid_array(ids),
 					repl_pg_array(schemas, "name"));
 }
 

@@ -55,10 +55,11 @@ struct Connection
 	bool is_spare; /* dialled ahead, and not yet asked for */
 	PostgresPollingStatusType login;
 	TimestampTz dialled;
-	bool is_told;	   /* the results of repl_pg_tell() are still to come */
-	int pid;		   /* of the source's process */
-	bool needs_cancel; /* a statement may be running that would not notice our leaving */
-	Watch watch;	   /* optional */
+	bool is_told;			 /* the results of repl_pg_tell() are still to come */
+	int pid;				 /* of the source's process */
+	bool needs_cancel;		 /* a statement may be running that would not notice our leaving */
+	Watch watch;			 /* optional */
+	int64 lone_descriptions; /* how often it was asked to describe a single table */
 	PGresult *result;
 	char *copy_data;
 	dlist_node node;
