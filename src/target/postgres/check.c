@@ -70,9 +70,8 @@ refuse_own_source(PgSink *sink, const SinkTable *table, const RemoteTable *remot
 
 	if (answer->rows == 0)
 		return;
-	if (sink->source_instance == NULL)
-		sink->source_instance = MemoryContextStrdup(sink->context, source_instance(sink));
-	if (strcmp(sink->source_instance, repl_pg_text(answer, 0, 0)) == 0)
+	sink->is_not_source = strcmp(source_instance(sink), repl_pg_text(answer, 0, 0)) != 0;
+	if (!sink->is_not_source)
 		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 				errmsg("table %s would be its own target",
 					   quote_qualified_identifier(table->source.schema, table->source.name)),
@@ -115,16 +114,19 @@ check_database(PgSink *sink, const SinkTable *table, bool must_create)
 	if (!may_create && !repl_pg_flag(answer, 0, 2) && !repl_remote_has_positions(sink))
 		refuse(sink, table, ERRCODE_INSUFFICIENT_PRIVILEGE,
 			   "We lack the permission to create the table that holds the flow's position.", grant);
+	sink->suits_existing_tables = repl_pg_flag(answer, 0, 2) || sink->positions != NULL;
 }
 
 void
 repl_remote_check_place(PgSink *sink, const SinkTable *table, const RemoteTable *remote)
 {
-	check_database(sink, table, remote == NULL);
+	if (remote == NULL || !sink->suits_existing_tables)
+		check_database(sink, table, remote == NULL);
 	if (remote == NULL)
 		return;
 	repl_remote_check_table(sink, table, remote);
-	refuse_own_source(sink, table, remote);
+	if (!sink->is_not_source)
+		refuse_own_source(sink, table, remote);
 }
 
 bool

@@ -31,7 +31,10 @@ typedef struct PgSink
 	StringInfoData deferred; /* statements that go ahead of the next on the main connection */
 	bool in_transaction;
 	const char *positions; /* the name of their table, once it is found */
-	const char *source_instance;
+
+	/* What checks have found of the database, and need not ask for each table. */
+	bool is_not_source;
+	bool suits_existing_tables;
 
 	List *writers;				 /* of RemoteWriter, one for each table that was shipped */
 	List *open_writers;			 /* those that have a part in this shipment */
