@@ -124,9 +124,8 @@ drain(const Flow *flow, bool refresh, TimestampTz deadline)
 }
 
 static void
-wait_quietly(void)
+wait_quietly(TimestampTz until)
 {
-	TimestampTz until = repl_time_after(QUIET_MS);
 	long left;
 
 	SPI_commit();
@@ -364,10 +363,11 @@ repl_cut_over(PG_FUNCTION_ARGS)
 	require_all_flowing(flow);
 
 	char *mark = drain(flow, true, deadline);
+	TimestampTz quiet_until = repl_time_after(QUIET_MS);
 
 	if (reverse)
 		require_way_back(flow);
-	wait_quietly();
+	wait_quietly(quiet_until);
 	require_quiet(flow, mark, deadline);
 	require_equal(flow, deadline);
 	require_quiet(flow, mark, deadline);
