@@ -29,6 +29,7 @@ CREATE TABLE replication.outbox (
     ends_parcel boolean NOT NULL DEFAULT false,
     layout      text,    -- in place of records: that of the following ones
     records     bytea,
+    continues   boolean NOT NULL DEFAULT false,  -- the next entry has more of the same chunk
     PRIMARY KEY (table_id, number)
 );
 COMMENT ON TABLE replication.outbox IS 'Internal: changes that an outbound target has yet to confirm.';

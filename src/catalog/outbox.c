@@ -4,15 +4,22 @@
  *
  * An entry is a chunk of records that are numbered from its own number on, or a new layout.  A
  * parcel is a table's entries up to the first that ends one.
+ *
+ * The server copies a value twice to store it, so a large chunk is cut into several entries.  The
+ * last of them has the records' number.
  */
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 
 #include "catalog/outbox.h"
 #include "catalog/query.h"
+#include "compat.h"
+
+#define PIECE_BYTES (4 * 1024 * 1024)
 
 /* Numbers keep up with the clock, so they also ascend across a restore, or from flow to flow. */
 int64
@@ -31,15 +38,31 @@ repl_outbox_reserve(int64 count)
 	return repl_to_number(last) - count + 1;
 }
 
+static void
+put_entry(int table, int64 count, const bytea *records, bool continues)
+{
+	repl_query_datums("INSERT INTO replication.outbox (table_id, number, records, continues)"
+					  " VALUES ($1, $2, $3, $4)",
+					  4, (Oid[]){INT4OID, INT8OID, BYTEAOID, BOOLOID},
+					  (Datum[]){Int32GetDatum(table), Int64GetDatum(repl_outbox_reserve(count)),
+								PointerGetDatum(records), BoolGetDatum(continues)},
+					  NULL);
+}
+
 void
 repl_outbox_put(int table, int64 count, const bytea *records)
 {
-	repl_query_datums(
-		"INSERT INTO replication.outbox (table_id, number, records) VALUES ($1, $2, $3)", 3,
-		(Oid[]){INT4OID, INT8OID, BYTEAOID},
-		(Datum[]){Int32GetDatum(table), Int64GetDatum(repl_outbox_reserve(count)),
-				  PointerGetDatum(records)},
-		NULL);
+	int length = (int) VARSIZE_ANY_EXHDR(records);
+
+	for (int done = 0; done < length; done += PIECE_BYTES)
+	{
+		bool continues = length - done > PIECE_BYTES;
+		bytea *piece =
+			cstring_to_text_with_len(VARDATA_ANY(records) + done, Min(length - done, PIECE_BYTES));
+
+		put_entry(table, continues ? 1 : count, piece, continues);
+		pfree(piece);
+	}
 }
 
 void
@@ -81,7 +104,7 @@ repl_outbox_seal(int table, int64 bytes, bool all)
 {
 	char *id = repl_number(table);
 	List *rows = QUERY("SELECT number, octet_length(records), ends_parcel,"
-					   " lead(layout IS NOT NULL, 1, $2::bool) OVER (ORDER BY number)"
+					   " lead(layout IS NOT NULL, 1, $2::bool) OVER (ORDER BY number), continues"
 					   " FROM replication.outbox WHERE table_id = $1::int AND number >"
 					   "  (SELECT shipped FROM replication.outlets WHERE table_id = $1::int)"
 					   " ORDER BY number",
@@ -98,7 +121,7 @@ repl_outbox_seal(int table, int64 bytes, bool all)
 		char **row = list_nth(rows, i);
 
 		gathered += repl_to_number(row[1]);
-		if (gathered < bytes && !repl_to_flag(row[3]))
+		if (repl_to_flag(row[4]) || (gathered < bytes && !repl_to_flag(row[3])))
 			continue;
 		QUERY("UPDATE replication.outbox SET ends_parcel = true"
 			  " WHERE table_id = $1::int AND number = $2::int8",
@@ -126,15 +149,15 @@ repl_outbox_next_parcel(int table, int64 after, ParcelBounds *bounds)
 	return true;
 }
 
-bytea *
-repl_outbox_next_records(int table, const ParcelBounds *bounds, int64 *number)
+static bytea *
+next_entry(int table, const ParcelBounds *bounds, int64 *number, bool *continues)
 {
-	Datum row[2];
+	Datum row[3];
 
 	if (*number >= bounds->last ||
-		!repl_query_datums("SELECT number, records FROM replication.outbox WHERE table_id = $1"
-						   " AND number > $2 AND number <= $3 AND records IS NOT NULL"
-						   " ORDER BY number LIMIT 1",
+		!repl_query_datums("SELECT number, records, continues FROM replication.outbox"
+						   " WHERE table_id = $1 AND number > $2 AND number <= $3"
+						   " AND records IS NOT NULL ORDER BY number LIMIT 1",
 						   3, (Oid[]){INT4OID, INT8OID, INT8OID},
 						   (Datum[]){Int32GetDatum(table),
 									 Int64GetDatum(Max(*number, bounds->first - 1)),
@@ -142,7 +165,29 @@ repl_outbox_next_records(int table, const ParcelBounds *bounds, int64 *number)
 						   row))
 		return NULL;
 	*number = DatumGetInt64(row[0]);
+	*continues = DatumGetBool(row[2]);
 	return (bytea *) DatumGetPointer(row[1]);
+}
+
+bytea *
+repl_outbox_next_records(int table, const ParcelBounds *bounds, int64 *number)
+{
+	bool continues = false;
+	bytea *records = next_entry(table, bounds, number, &continues);
+
+	while (continues)
+	{
+		bytea *piece = next_entry(table, bounds, number, &continues);
+		Size size = VARSIZE(records);
+
+		if (piece == NULL)
+			elog(ERROR, "the outbox lacks the end of a chunk");
+		records = repalloc(records, size + VARSIZE_ANY_EXHDR(piece));
+		memcpy((char *) records + size, VARDATA_ANY(piece), VARSIZE_ANY_EXHDR(piece));
+		SET_VARSIZE(records, size + VARSIZE_ANY_EXHDR(piece));
+		pfree(piece);
+	}
+	return records;
 }
 
 void

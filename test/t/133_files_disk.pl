@@ -1,6 +1,7 @@
 # Files on the local disk: when they close, where they go, crashes, and memory.
 # Needs: duckdb pyarrow
 use v5.36;
+use Digest::MD5 qw(md5_hex);
 use JSON::PP qw(decode_json);
 use List::Util qw(all max min);
 use PostgreSQL::Test::Utils qw(slurp_file);
@@ -25,6 +26,11 @@ sub paths ($lake, $pattern)
 {
 	my @paths = glob $lake->folder . "/public/t/$pattern";
 	return @paths;
+}
+
+sub peak_megabytes ($flow)
+{
+	return max map { (slurp_file("/proc/$_/status") =~ /^VmHWM:\s*(\d+)/m)[0] / 1024 } $flow->worker_pids;
 }
 
 subtest 'files close by size, by age, and for wait_for_sync' => sub {
@@ -190,14 +196,31 @@ subtest 'memory does not grow with a file' => sub {
 	$source->sql('CREATE TABLE t (id int PRIMARY KEY, v text)');
 	my $lake = $disk->below('large', file_size => '1GB', file_age => '1h');
 	my $flow = $lake->flow($source, $target)->add_table('public.t')->start->sync;
-	my $peak = sub {
-		max map { (slurp_file("/proc/$_/status") =~ /^VmHWM:\s*(\d+)/m)[0] / 1024 } $flow->worker_pids;
-	};
 
 	$source->sql(q{INSERT INTO t SELECT n, n || repeat('x', 1000000) FROM generate_series(1, 300) n});
 	$flow->sync;
 	is(scalar paths($lake, 'delta/*'), 1, '300 MB of values are in one file');
-	cmp_ok($peak->(), '<', 200, 'whose writer never held them all');
+	cmp_ok(peak_megabytes($flow), '<', 200, 'whose writer never held them all');
+	$flow->drop;
+};
+
+subtest 'a row that is far larger than a file' => sub {
+	my $source = $source_server->new_database('huge');
+	$source->sql('CREATE TABLE t (id int PRIMARY KEY, v text)');
+	my $lake = $disk->below('huge', format => 'csv', file_size => '32kB');
+	my $flow = $lake->flow($source, $target)->add_table('public.t')->start->sync;
+	my $before = peak_megabytes($flow);
+
+	$source->sql(<<~'SQL');
+		INSERT INTO t VALUES (1, 'before'),
+			(2, (SELECT repeat(string_agg(md5(n::text), ''), 320) FROM generate_series(1, 4096) n)), (3, 'after')
+		SQL
+	$flow->sync;
+	my @records = map { [ split /,/ ] } grep { /^\d/ } map { split /\n/, slurp_file($_) } paths($lake, 'delta/*');
+	is( join(' ', map { md5_hex($_->[1]) } @records),
+		$source->sql(q{SELECT string_agg(md5(v), ' ' ORDER BY id) FROM t}),
+		'40 MB that do not compress arrive whole, between their neighbours');
+	cmp_ok(peak_megabytes($flow) - $before, '<', 5.5 * 40, 'and are not copied to be stored');
 	$flow->drop;
 };
 
