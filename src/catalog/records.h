@@ -224,6 +224,8 @@ extern void repl_schema_forget_excluded(int flow, const char *id);
 
 /* All of the flow's, or with "id" just that one. */
 extern List *repl_tables_read(const Flow *flow, int id);
+/* A copy, with the projection and the like that its target was last fitted to. */
+extern FlowTable *repl_table_as_planned(const Flow *flow, const FlowTable *table);
 /* Of any schema, if the name has none. */
 extern List *repl_tables_named(const Flow *flow, TableName name);
 extern List *repl_tables_of_schema(const Flow *flow, const char *schema);

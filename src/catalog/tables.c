@@ -27,10 +27,12 @@ static const char *const on_delete_names[] = {"follow", "ignore", NULL};
 	"  jsonb_build_array(j -> 'target_schema', j -> 'target_table', j -> 'origin',"                \
 	"   j -> 'target', j -> 'partition_by',"                                                       \
 	"   lower(COALESCE(j ->> 'write_mode', 'mirror')))::text AS placement,"                        \
-	"  jsonb_build_array(j -> 'projection', j -> 'exclude_columns', j -> 'filter', j -> 'key',"    \
-	"   j -> 'search_path', j -> 'source_encoding', lower(COALESCE(j ->> 'on_delete', 'follow'))," \
-	"   lower(COALESCE(j ->> 'load_type', 'initial_and_delta')),"                                  \
-	"   COALESCE(j ->> 'sap_dictionary', 'f'))::text AS shape) e"                                  \
+	"  jsonb_build_object('projection', j -> 'projection', 'filter', j -> 'filter',"               \
+	"   'exclude_columns', j -> 'exclude_columns', 'key', j -> 'key',"                             \
+	"   'search_path', j -> 'search_path', 'source_encoding', j -> 'source_encoding',"             \
+	"   'on_delete', lower(COALESCE(j ->> 'on_delete', 'follow')),"                                \
+	"   'load_type', lower(COALESCE(j ->> 'load_type', 'initial_and_delta')),"                     \
+	"   'sap_dictionary', COALESCE(j ->> 'sap_dictionary', 'f'))::text AS shape) e"                \
 	" LEFT JOIN replication.table_states s ON s.table_id = t.id "
 
 #define PROGRESS_COLUMNS                                                                           \
@@ -39,7 +41,8 @@ static const char *const on_delete_names[] = {"follow", "ignore", NULL};
 
 #define SELECT_TABLES                                                                              \
 	"SELECT t.id, t.source_schema, t.source_name, t.settings IS NOT NULL, t.paused, e.settings,"   \
-	" t.settings ? 'filter', s.shape::jsonb -> 1 IS DISTINCT FROM e.shape::jsonb -> 1,"            \
+	" t.settings ? 'filter',"                                                                      \
+	" s.shape::jsonb -> 'exclude_columns' IS DISTINCT FROM e.shape::jsonb -> 'exclude_columns',"   \
 	" e.placement, e.shape, s.placement, s.shape, s.target::oid,"                                  \
 	" s.created, s.description, " PROGRESS_COLUMNS FROM_TABLES
 
@@ -254,6 +257,21 @@ repl_tables_read(const Flow *flow, int id)
 	return tables;
 }
 
+FlowTable *
+repl_table_as_planned(const Flow *flow, const FlowTable *table)
+{
+	FlowTable *planned = memcpy(palloc(sizeof(FlowTable)), table, sizeof(FlowTable));
+	char *settings = QUERY_VALUE(
+		"SELECT jsonb_strip_nulls(e.settings || s.shape::jsonb)" FROM_TABLES "WHERE t.id = $1::int",
+		repl_number(table->id));
+
+	if (settings != NULL)
+		parse_settings(planned, flow, repl_settings_parse(settings));
+	planned->shape.filter_is_optional = true;
+	planned->is_reshaped = planned->has_new_exclusions = false;
+	return planned;
+}
+
 /* One by one, since a kept plan for the join may date from when the tables were nearly empty. */
 static List *
 tables_from_ids(const Flow *flow, List *rows)
@@ -336,7 +354,8 @@ repl_table_exclude_column(const FlowTable *table, const char *column)
 		"WITH t AS (UPDATE replication.flow_tables SET settings = settings || jsonb_build_object("
 		"  'exclude_columns', ((settings ->> 'exclude_columns')::text[] || $2)::text)"
 		"  WHERE id = $1::int)"
-		" SELECT jsonb_set($3::jsonb, '{1}', to_jsonb((($3::jsonb ->> 1)::text[] || $2)::text))",
+		" SELECT $3::jsonb || jsonb_build_object("
+		"  'exclude_columns', (($3::jsonb ->> 'exclude_columns')::text[] || $2)::text)",
 		repl_number(table->id), column, table->shaping));
 }
 

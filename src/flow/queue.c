@@ -14,6 +14,7 @@
 #include "flow/queue.h"
 #include "support/options.h"
 #include "support/support.h"
+#include "target/shards/shards.h"
 
 typedef struct Replay
 {
@@ -24,6 +25,14 @@ typedef struct Replay
 	bool wanted; /* that transaction is */
 	Counts counts;
 } Replay;
+
+typedef struct Draining
+{
+	const Flow *flow;
+	Source *source;
+	const FlowTable *table;
+	Counts *throughput;
+} Draining;
 
 void
 repl_counts_add(Counts *counts, const Change *change, Stamp stamp)
@@ -118,20 +127,50 @@ changes_a_type(const SourceTable *before, const SourceTable *next)
 	return false;
 }
 
-/* The reconcile that a new type calls for mends whatever the replay leaves unsettled. */
-void
-repl_queue_drain_before(Route *route, const SourceTable *next, Counts *throughput)
+static bool
+keeps_versions_in_queue(const FlowTable *table)
 {
-	const FlowTable *table = route->table;
 	const TableProgress *progress = &table->progress;
 	bool has_queue = progress->phase == PHASE_JOINING || progress->phase == PHASE_HELD ||
 					 (progress->phase == PHASE_PENDING && progress->intact);
 
-	if (!has_queue || !repl_table_needs_every_change(table) || route->outlet != NULL ||
-		route->target.is_foreign || !changes_a_type(route->feed->table, next))
-		return;
+	return has_queue && repl_table_needs_every_change(table) &&
+		   table->target_kind == TARGET_LOCAL && !repl_foreign_has_part(table->target);
+}
+
+/* The reconcile that must follow mends whatever the replay leaves unsettled. */
+static void
+drain(Route *route, Counts *throughput)
+{
 	repl_target_check(&route->target);
 	repl_queue_replay(route, NULL, throughput);
-	repl_queue_clear(table->id);
+	repl_queue_clear(route->table->id);
 	route->queued_bytes = 0;
+}
+
+void
+repl_queue_drain_before(Route *route, const SourceTable *next, Counts *throughput)
+{
+	if (keeps_versions_in_queue(route->table) && changes_a_type(route->feed->table, next))
+		drain(route, throughput);
+}
+
+static void
+drain_as_planned(void *arg)
+{
+	const Draining *draining = arg;
+	FlowTable *planned = repl_table_as_planned(draining->flow, draining->table);
+
+	drain(repl_route_open(draining->flow, draining->source, planned), draining->throughput);
+}
+
+/* The new settings may be the very remedy for a queue that the former ones cannot apply. */
+void
+repl_queue_drain_as_planned(const Flow *flow, Source *source, const FlowTable *table,
+							Counts *throughput)
+{
+	if (table->description != NULL && keeps_versions_in_queue(table) &&
+		repl_queue_size(table->id) > 0 &&
+		repl_attempt(drain_as_planned, &(Draining){flow, source, table, throughput}) != NULL)
+		repl_route_take_blame();
 }

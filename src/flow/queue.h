@@ -20,5 +20,8 @@ extern char *repl_queue_replay(Route *route, const char *snapshot, Counts *throu
  * column another type, the queue is applied and emptied while the target can still hold its values.
  */
 extern void repl_queue_drain_before(Route *route, const SourceTable *next, Counts *throughput);
+/* The same before its route is planned anew, since another projection may not fit those either. */
+extern void repl_queue_drain_as_planned(const Flow *flow, Source *source, const FlowTable *table,
+										Counts *throughput);
 
 #endif /* REPL_QUEUE_H */

@@ -146,7 +146,9 @@ repl_follow_table(Run *run, FlowTable *table, Route *old, SourceTable *now)
 
 	if (drift != DRIFT_NONE || why != NULL)
 		repl_phase_reclaim(run, table);
-	if (old != NULL && drift == DRIFT_ROWS)
+	if (old == NULL && (table->is_reshaped || drift == DRIFT_ROWS))
+		repl_queue_drain_as_planned(run->flow, run->source, table, &run->throughput);
+	else if (drift == DRIFT_ROWS)
 		repl_queue_drain_before(old, now, &run->throughput);
 
 	Route *route = establish(run, table, old, now);
