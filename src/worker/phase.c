@@ -91,6 +91,11 @@ repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
 	if (table->progress.phase == PHASE_GONE || !table->is_placed)
 		return;
 
+	/* A table that waits for a reconcile anyway still has versions to lose. */
+	bool is_news =
+		table->progress.phase != PHASE_PENDING ||
+		(cause == RESYNC_GAP && table->progress.intact && repl_table_needs_every_change(table));
+
 	table->progress.intact = stays_intact(table, cause);
 	if (!table->progress.intact)
 	{
@@ -99,7 +104,7 @@ repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
 			repl_outbox_discard(table->id);
 		table->progress.applied_snapshot = NULL;
 	}
-	if (why != NULL && table->progress.loaded && table->progress.phase != PHASE_PENDING)
+	if (why != NULL && table->progress.loaded && is_news)
 		repl_event(run->flow, table->label, "reconcile", why);
 	repl_phase_set(table, PHASE_PENDING);
 	run->needs_review = true;

@@ -25,6 +25,18 @@ my @CASES = (
 	widened => [
 		"ALTER TABLE %1\$s ALTER b TYPE numeric; UPDATE %1\$s SET b = 1.25; $AFTER; VACUUM FULL %1\$s",
 		'a:1.0 a:1.25 a:7'
+	],
+	by_domain => [
+		"ALTER TABLE %1\$s ALTER b TYPE amount; UPDATE %1\$s SET b = 1.25; $AFTER; VACUUM FULL %1\$s",
+		'a:1.0 a:1.25 a:7'
+	],
+	twice => [
+		"ALTER TABLE %1\$s ALTER b TYPE numeric; UPDATE %1\$s SET b = 1.25; $AFTER; ALTER TABLE %1\$s ALTER b TYPE real",
+		'a:1 a:1.25 a:7'
+	],
+	shortened => [
+		"ALTER TABLE %1\$s DROP c; $BEFORE; ALTER TABLE %1\$s ALTER b TYPE numeric; $AFTER",
+		'a:1.0 bb:500.5 ccc:500.5 ccc:7'
 	]);
 
 sub create_sql ($name)
@@ -45,7 +57,7 @@ sub versions ($flow, $table, $order)
 sub backlog ($capture, $mode, $order)
 {
 	my $flow = new_flow($mode, capture => $capture, write_mode => $mode);
-	$flow->source->sql(join '', map { create_sql($_->key) } pairs @CASES);
+	$flow->source->sql(join '', 'CREATE DOMAIN amount AS numeric;', map { create_sql($_->key) } pairs @CASES);
 	$flow->add_schema('public')->start->sync->pause;
 	$flow->source->sql(join ';', map { sprintf $_->value->[0], $_->key } pairs @CASES);
 	$flow->resume->sync;
@@ -68,6 +80,32 @@ sub paused_table ($capture)
 	return $flow->finish;
 }
 
+sub new_projection ($projection, $expected)
+{
+	my $flow = new_flow('projected', write_mode => 'append');
+	$flow->source->sql(create_sql('t'));
+	$flow->add_table('t', projection => 'id, lower(a) AS a, b')->start->sync->call('pause_table', source_table => 't');
+	$flow->source->sql(sprintf $BEFORE, 't');
+	$flow->sync->call('alter_table', source_table => 't', projection => $projection);
+	$flow->call('resume_table', source_table => 't')->sync;
+	$flow->is(versions($flow, 't', 'change_seq'), $expected, "a queue keeps its versions under $projection");
+	return $flow->finish;
+}
+
+# The entries have as many fields before this DDL as after it.
+sub unreadable_versions ()
+{
+	my $flow = new_flow('unreadable', capture => 'trigger', write_mode => 'append');
+	$flow->source->sql(create_sql('t'));
+	$flow->add_table('t')->start->sync->pause;
+	$flow->source->sql(sprintf "$BEFORE; ALTER TABLE %1\$s DROP c, ADD d int; $AFTER; ALTER TABLE %1\$s ALTER b TYPE numeric", 't');
+	$flow->like($flow->resume->sync->events('reconcile'), qr/capture does not report in full/, 'lost versions are told of');
+	return $flow->finish;
+}
+
+new_projection('id, length(a) AS a, b', 'a:1.0 bb:500.5 ccc:500.5 3:500.5');
+new_projection('id, a, b', 'a:1.0 bb:500.5 ccc:500.5');
+unreadable_versions();
 for my $capture (captures())
 {
 	backlog($capture, append => 'change_seq');

@@ -53,39 +53,6 @@ repl_trigger_is_as_described(const Feed *feed, List *columns)
 	return columns == NIL || position == feed->table->ncolumns;
 }
 
-/*
- * Only a rewrite tells which entries came before the DDL.  A wider limit needs none, and the former
- * limit would round the later values.  A drop and an addition would leave the count of fields as it
- * was.
- */
-bool
-repl_trigger_was_converted(const Feed *feed, List *columns)
-{
-	const SourceTable *table = feed->table;
-	bool converted = false;
-	int kept = 0;
-	int added = 0;
-
-	foreach_item (LeafColumn, column, columns)
-	{
-		int position = repl_description_position(table, column->id);
-
-		added += !column->is_dropped && position < 0;
-		if (column->is_dropped || position < 0)
-			continue;
-
-		/* No limit is -1, and so compares as the widest. */
-		uint32 limit = (uint32) table->columns[position].typmod;
-		bool has_same_type = column->type == repl_pg_facts(feed->table)->columns[position].type;
-
-		if (has_same_type && (uint32) column->typmod > limit)
-			return false;
-		converted |= !has_same_type || (uint32) column->typmod < limit;
-		kept++;
-	}
-	return converted && (added == 0 || kept == table->ncolumns);
-}
-
 /* All that is left to go by for the last changes to a table that was then dropped. */
 static List *
 described_columns(const SourceTable *table)

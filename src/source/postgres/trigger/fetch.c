@@ -112,9 +112,12 @@ next_outdated_feed(Fetch *fetch, List *feeds)
 	{
 		Feed *feed = list_nth(feeds, fetch->compared++);
 		const char *name = repl_pg_facts(feed->table)->name;
+		List *columns = columns_of(fetch, feed);
 
-		if (repl_trigger_is_as_described(feed, columns_of(fetch, feed)) || lags(fetch, feed) ||
-			repl_text_position(fetch->outdated, name) >= 0)
+		if (repl_trigger_is_as_described(feed, columns))
+			continue;
+		repl_outline_recognize(&fetch->outline, feed, columns);
+		if (lags(fetch, feed) || repl_text_position(fetch->outdated, name) >= 0)
 			continue;
 		fetch->outdated = lappend(fetch->outdated, pstrdup(name));
 		return feed;
@@ -274,15 +277,23 @@ note_truncation(const Fetch *fetch, Recipient *recipient)
 	return whole;
 }
 
-/* A conversion rewrites each leaf into a new file. */
+/*
+ * A conversion rewrites each leaf into a new file.  A limit may have been widened before that, with
+ * no rewrite: a value that is too long then raises an error, but one that is too fine would not.
+ */
 static bool
 precedes_conversion(const LogEntry *entry, const Outlet *outlet)
 {
+	const Feed *feed = outlet->recipient->feed;
 	const RowImage *image = entry->change == CHANGE_DELETE ? &entry->old_row : &entry->new_row;
+	SourceEvent event;
 
-	return entry->filenode == outlet->described_filenode &&
-		   entry->filenode != outlet->leaf->filenode &&
-		   image->count == outlet->recipient->feed->table->ncolumns;
+	if (entry->filenode != outlet->described_filenode ||
+		entry->filenode == outlet->leaf->filenode || image->count != feed->table->ncolumns)
+		return false;
+	return entry->change == CHANGE_DELETE ||
+		   !repl_arrangement_apply(outlet->arrangement, entry, &event) ||
+		   !repl_trigger_would_round(feed, event.new_cells);
 }
 
 static bool

@@ -57,6 +57,12 @@ outline_table(Outline *outline, const Answer *answer, int row)
 }
 
 /* An xmin has 32 bits, so one that is very old may pass for recent, which does no harm. */
+static int32
+age_of(const Outline *outline, int64 stamp)
+{
+	return (int32) (outline->frontier - (uint64) stamp);
+}
+
 Outline
 repl_outline_read(const Answer *answer, const char *from, const char *to)
 {
@@ -64,9 +70,9 @@ repl_outline_read(const Answer *answer, const char *from, const char *to)
 		.keysize = sizeof(Oid), .entrysize = sizeof(OutlinedTable), .hcxt = CurrentMemoryContext};
 	Outline outline = {.tables = hash_create("replication outline", 16, &control,
 											 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
-	uint64 frontier = repl_trigger_frontier(to);
-	uint64 span = frontier - repl_trigger_oldest_between(from, to);
 
+	outline.frontier = repl_trigger_frontier(to);
+	outline.span = (int64) (outline.frontier - repl_trigger_oldest_between(from, to));
 	for (int row = 0; row < answer->rows; row++)
 	{
 		OutlinedTable *table = outline_table(&outline, answer, row);
@@ -82,8 +88,23 @@ repl_outline_read(const Answer *answer, const char *from, const char *to)
 		column->typmod = (int32) repl_pg_integer(answer, row, OUTLINE_TYPMOD);
 		column->stamp = repl_pg_integer(answer, row, OUTLINE_STAMP);
 		column->is_dropped = repl_pg_flag(answer, row, OUTLINE_DROPPED);
-		column->is_recent = (uint32) (frontier - (uint64) column->stamp) <= span;
+		column->is_recent = (uint32) age_of(&outline, column->stamp) <= outline.span;
 		table->columns = lappend(table->columns, column);
 	}
 	return outline;
+}
+
+void
+repl_outline_recognize(const Outline *outline, const Feed *feed, List *columns)
+{
+	const ColumnFacts *facts = repl_pg_facts(feed->table)->columns;
+
+	foreach_item (LeafColumn, column, columns)
+	{
+		int position = repl_description_position(feed->table, column->id);
+
+		if (!column->is_dropped && position >= 0 &&
+			age_of(outline, facts[position].stamp) > outline->span)
+			column->is_recent = false;
+	}
 }

@@ -150,15 +150,13 @@ typedef struct LeafColumn
 	int32 typmod;
 	int64 stamp; /* its xmin */
 	bool is_dropped;
-	bool is_recent; /* it may have been written after the first entry of the fetch */
+	bool is_recent; /* it may have been added or dropped after the first entry of the fetch */
 } LeafColumn;
 
 typedef struct Arrangement Arrangement;
 
 /* These take Lists of LeafColumn, which are NIL for a table that is gone. */
 extern bool repl_trigger_is_as_described(const Feed *feed, List *columns);
-/* May the values from before the table's last DDL be ones that only the described types hold? */
-extern bool repl_trigger_was_converted(const Feed *feed, List *columns);
 /* Leaves out the columns that are newer than the description. */
 extern List *repl_trigger_older_columns(const Feed *feed, List *leaf_columns, List *table_columns);
 extern Arrangement *repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf,
@@ -168,6 +166,13 @@ extern bool repl_arrangement_is_partial(const Arrangement *arrangement);
 /* Fills in the event's cells.  False if the entry cannot be read with certainty. */
 extern bool repl_arrangement_apply(Arrangement *arrangement, const LogEntry *entry,
 								   SourceEvent *event);
+
+/* conversion.c */
+
+/* May the values from before the table's last DDL be ones that only the described types hold? */
+extern bool repl_trigger_was_converted(const Feed *feed, List *columns);
+/* Has a cell more digits than its described type keeps? */
+extern bool repl_trigger_would_round(const Feed *feed, const Cell *cells);
 
 /* outline.c */
 
@@ -187,13 +192,17 @@ typedef struct OutlinedTable
 
 typedef struct Outline
 {
-	HTAB *tables; /* of OutlinedTable */
-	int64 latest; /* as in LATEST_SQL */
+	HTAB *tables;	 /* of OutlinedTable */
+	int64 latest;	 /* as in LATEST_SQL */
+	uint64 frontier; /* of the transaction ids */
+	int64 span;		 /* how far before that the fetch's oldest transaction lies */
 } Outline;
 
 /* A query for what the entries after the snapshot $1 are about. */
 extern char *repl_outline_sql(const PgSource *source);
 extern Outline repl_outline_read(const Answer *answer, const char *from, const char *to);
+/* Clears is_recent in those of its table's columns that the feed knows from before the fetch. */
+extern void repl_outline_recognize(const Outline *outline, const Feed *feed, List *columns);
 
 /* fetch.c: from the entries between two positions to events about feeds */
 
