@@ -106,6 +106,24 @@ sub long_life ($capture)
 	return $flow->finish;
 }
 
+sub many_triggers ()
+{
+	my $count = 200;
+	my $flow = new_flow('many', capture => 'trigger');
+	$flow->source->sql(join '', map { "CREATE TABLE t$_ (id int);" } 1 .. $count);
+	$flow->add_schema('public')->start->sync;
+
+	# A session reports what it has read when it ends, at the latest.
+	my $read_so_far = sub {
+		$flow->pause->source->wait_for('SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()', 1);
+		$flow->source->sql(q{SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_sys_tables WHERE relname = 'pg_trigger'});
+	};
+	my $before = $read_so_far->();
+	$flow->resume->sync;
+	cmp_ok($read_so_far->() - $before, '<', $count**2, 'a look at the catalog reads not all triggers for each table');
+	return $flow->finish;
+}
+
 sub impatient_role ($capture)
 {
 	my $source = $source_server->new_database('impatient');
@@ -126,6 +144,7 @@ sub impatient_role ($capture)
 }
 
 idle_source() if grep { $_ eq 'log' } captures();
+many_triggers() if grep { $_ eq 'trigger' } captures();
 for my $capture (captures())
 {
 	$_->($capture) for \&huge_transaction, \&long_life, \&impatient_role;

@@ -69,14 +69,18 @@ working_triggers_sql(const PgSource *source)
 					repl_trigger_function_id_sql(source, IMAGE_TEXT));
 }
 
-/* Disabling a trigger writes its row, and so does enabling it again. */
+/*
+ * Disabling a trigger writes its row, and so does enabling it again.  The planner takes our
+ * triggers for rare, and in a plain join would read them all for each table.
+ */
 char *
 repl_trigger_mark_sql(Source *source)
 {
 	return psprintf("(SELECT CASE WHEN count(*) = 2 * cardinality(parts.leaves) THEN '1 ' ||"
 					"   hashtextextended(concat(string_agg((t.oid, t.xmin)::text, ''"
 					"     ORDER BY t.oid)), 0) END"
-					" FROM pg_class l, %s AND l.oid = ANY (parts.leaves))",
+					" FROM pg_class l, LATERAL (SELECT t.oid, t.xmin FROM %s OFFSET 0) t"
+					" WHERE l.oid = ANY (parts.leaves))",
 					working_triggers_sql((PgSource *) source));
 }
 
