@@ -86,6 +86,31 @@ sub keys_and_triggers ($capture)
 	return $flow->finish;
 }
 
+# Such functions, like those of trigger capture, keep state from one call to the next.
+sub definer_triggers ($capture)
+{
+	my $flow = flow_into('audited', $capture, <<~'SQL');
+		CREATE TABLE part (id int PRIMARY KEY, name text, grams numeric);
+		CREATE TABLE audit (moment text);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public
+			AS $$ BEGIN INSERT INTO audit VALUES (TG_WHEN); RETURN NEW; END $$;
+		CREATE TRIGGER early BEFORE INSERT OR UPDATE ON part FOR EACH ROW EXECUTE FUNCTION note();
+		CREATE TRIGGER late AFTER INSERT OR UPDATE ON part FOR EACH ROW EXECUTE FUNCTION note();
+		ALTER TABLE part ENABLE REPLICA TRIGGER early, ENABLE ALWAYS TRIGGER late;
+		SQL
+	$flow->add_table('public.part')->start->sync;
+	$flow->source->sql(<<~'SQL');
+		BEGIN;
+		UPDATE part SET id = id * id, name = repeat(name, 300 * id);
+		INSERT INTO part SELECT n, repeat('pin', n) FROM generate_series(101, 200) n;
+		COMMIT;
+		SQL
+	$flow->converges('SECURITY DEFINER triggers fire for many rows');
+	$flow->is($flow->target->sql('SELECT moment, count(*) FROM audit GROUP BY 1 ORDER BY 1'),
+		"AFTER|106\nBEFORE|106", 'once for each');
+	return $flow->finish;
+}
+
 sub partitioned ($capture)
 {
 	my $flow = flow_into('split', $capture, <<~'SQL');
@@ -137,6 +162,7 @@ sub existing_rows ($capture)
 for my $capture (captures())
 {
 	$_->($capture) for \&other_layout, \&keys_and_triggers, \&partitioned, \&narrower_type, \&existing_rows;
+	definer_triggers($capture);
 	moving_keys($capture, 'DEFERRABLE');
 }
 moving_keys('trigger', '', '64kB');

@@ -64,6 +64,18 @@ enable_replica_triggers(TriggerDesc *triggers)
 	return any;
 }
 
+/*
+ * The executor would look a function up at its first call, and leave its state in the memory of
+ * that row or batch.  A SECURITY DEFINER one would find it gone at the next.
+ */
+static void
+look_up_triggers(ResultRelInfo *info)
+{
+	for (int i = 0; i < info->ri_TrigDesc->numtriggers; i++)
+		if (info->ri_TrigDesc->triggers[i].tgenabled != TRIGGER_DISABLED)
+			fmgr_info(info->ri_TrigDesc->triggers[i].tgfoid, &info->ri_TrigFunctions[i]);
+}
+
 /* UPDATE OF triggers learn from the range table which columns are set: all that we feed. */
 static void
 declare_updated_columns(Writer *writer, Part *leaf)
@@ -94,7 +106,10 @@ prepare_leaf(Writer *writer, Part *leaf)
 		repl_watchers_open(leaf->relation, (writer->root != NULL ? writer->root : leaf)->relation);
 	leaf->fires_triggers = enable_replica_triggers(leaf->info->ri_TrigDesc);
 	if (leaf->fires_triggers)
+	{
+		look_up_triggers(leaf->info);
 		declare_updated_columns(writer, leaf);
+	}
 
 	/* Prepared as for an insert, so that every generated column is always computed. */
 	ExecInitGenerated(leaf->info, estate, CMD_INSERT);
