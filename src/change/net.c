@@ -5,6 +5,9 @@
  * A row is followed through its key changes: old_row keeps the key under which the target knows
  * it, so values that the source never sent can still be taken from there.  A delete and a later
  * insert of the same key stay two changes, as they are two rows.
+ *
+ * A statement over many rows often meets them in key order.  No key can have come before as long
+ * as that lasts, so the rows are indexed only when it ends.
  */
 #include "postgres.h"
 
@@ -19,7 +22,8 @@ struct Net
 	Change *changes;
 	int count;
 	int capacity;
-	struct live_hash *live; /* the rows that exist now, by their present key */
+	struct live_hash *live; /* the rows that exist now, by their present key; or NULL so far */
+	uint64 last_rank;		/* until then */
 };
 
 typedef struct LiveRow
@@ -54,7 +58,6 @@ repl_net_create(const Layout *layout)
 	net->layout = layout;
 	net->capacity = FIRST_CAPACITY;
 	net->changes = palloc(net->capacity * sizeof(Change));
-	net->live = live_create(net->context, FIRST_CAPACITY, net);
 	return net;
 }
 
@@ -109,6 +112,46 @@ supersede(Net *net, Change *change, const Row *latest)
 		pfree(earlier);
 }
 
+static void
+set_live(Net *net, int position)
+{
+	bool found;
+	LiveRow *live = live_insert(net->live, net->changes[position].new_row, &found);
+
+	live->row = net->changes[position].new_row;
+	live->change = position;
+}
+
+static void
+index_rows(Net *net)
+{
+	net->live = live_create(net->context, Max(net->count, FIRST_CAPACITY), net);
+	for (int i = 0; i < net->count; i++)
+		if (net->changes[i].new_row != NULL)
+			set_live(net, i);
+}
+
+/* For the first change to a row, if that leaves its key alone. */
+static int
+push_first(Net *net, const Change *change)
+{
+	if (change->kind == CHANGE_DELETE)
+		return push_change(net, keep_row(net, change->old_row), NULL);
+
+	Row *row = keep_row(net, change->new_row);
+
+	return push_change(net, change->kind == CHANGE_UPDATE ? row : NULL, row);
+}
+
+static bool
+ascends(Net *net, const Row *row)
+{
+	uint64 former = net->last_rank;
+
+	net->last_rank = repl_row_rank_key(net->layout, row);
+	return net->count == 0 || net->last_rank > former;
+}
+
 /* An insert, or an update that leaves the key alone. */
 static void
 put_row(Net *net, const Change *change)
@@ -119,11 +162,7 @@ put_row(Net *net, const Change *change)
 	if (found)
 		supersede(net, &net->changes[live->change], change->new_row);
 	else
-	{
-		Row *row = keep_row(net, change->new_row);
-
-		live->change = push_change(net, change->kind == CHANGE_UPDATE ? row : NULL, row);
-	}
+		live->change = push_first(net, change);
 	live->row = net->changes[live->change].new_row;
 }
 
@@ -133,7 +172,6 @@ move_row(Net *net, const Change *change)
 {
 	LiveRow *live = live_lookup(net->live, change->old_row);
 	int position;
-	bool found;
 
 	if (live == NULL)
 		position = push_change(net, keep_row(net, change->old_row), keep_row(net, change->new_row));
@@ -143,20 +181,27 @@ move_row(Net *net, const Change *change)
 		live_delete_item(net->live, live);
 		supersede(net, &net->changes[position], change->new_row);
 	}
-	if (change->new_row == NULL)
-		return;
-
-	live = live_insert(net->live, net->changes[position].new_row, &found);
-	live->row = net->changes[position].new_row;
-	live->change = position;
+	if (change->new_row != NULL)
+		set_live(net, position);
 }
 
 void
 repl_net_add(Net *net, const Change *change)
 {
-	if (change->kind == CHANGE_INSERT || change->old_row == change->new_row ||
-		(change->kind == CHANGE_UPDATE &&
-		 repl_row_same_key(net->layout, change->old_row, change->new_row)))
+	bool is_delete = change->kind == CHANGE_DELETE;
+	bool keeps_key =
+		change->kind == CHANGE_INSERT || change->old_row == change->new_row ||
+		(!is_delete && repl_row_same_key(net->layout, change->old_row, change->new_row));
+
+	if (net->live == NULL && (keeps_key || is_delete) &&
+		ascends(net, is_delete ? change->old_row : change->new_row))
+	{
+		push_first(net, change);
+		return;
+	}
+	if (net->live == NULL)
+		index_rows(net);
+	if (keeps_key)
 		put_row(net, change);
 	else
 		move_row(net, change);
@@ -186,6 +231,8 @@ overlay_key(Net *net, const Row *key, const Row *row)
 void
 repl_net_overlay(Net *net, const Change *change)
 {
+	if (net->live == NULL)
+		index_rows(net);
 	if (change->new_row == NULL ||
 		(change->old_row != NULL &&
 		 !repl_row_same_key(net->layout, change->old_row, change->new_row)))
