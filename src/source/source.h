@@ -212,7 +212,7 @@ typedef struct SourceEvent
 	const char *fault;	   /* CHANGE: optional; makes it a bad row, and comes with a remedy */
 	const char *remedy;
 	const char *cause; /* UNSEEN: optional, for the events */
-	bool behind;	   /* BOUNDARY: more is known to be waiting */
+	bool behind;	   /* BOUNDARY, IDLE: more is known to be waiting */
 	bool urgent;	   /* BOUNDARY: a barrier passed, or the source wants an acknowledgement */
 } SourceEvent;
 

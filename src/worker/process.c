@@ -17,11 +17,14 @@
 #include "utils/snapmgr.h"
 
 #include "flow/route.h"
+#include "support/options.h"
 #include "support/support.h"
 #include "worker/process.h"
 
 #define LARGEST_KEPT_BLOCK (16 * 1024 * 1024)
-#define MOST_KEPT_BYTES (96 * 1024 * 1024)
+#define KEPT_WINDOWS 3
+#define MOST_GROWN_BYTES ((Size) 128 * 1024 * 1024)
+#define MEMORY_STEP ((Size) 2 * 1024 * 1024)
 
 /* Whatever the role or the database asks for. */
 static const Setting worker_settings[] = {
@@ -36,6 +39,7 @@ static const Setting worker_settings[] = {
 
 /* What a commit must wait for before the source may forget it. */
 static const char *durable_commit;
+static int steps_grown;
 
 BackgroundWorker
 repl_process_describe(const char *function, const char *type)
@@ -93,13 +97,31 @@ keep_freed_memory(void)
 {
 #ifdef __GLIBC__
 	mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK);
-	mallopt(M_TRIM_THRESHOLD, MOST_KEPT_BYTES);
+	mallopt(M_TRIM_THRESHOLD, (int) Min(KEPT_WINDOWS * repl_window_memory(), PG_INT32_MAX));
 #endif
+}
+
+/* The system provides a page when it is first written.  The earlier steps are in hand already. */
+bool
+repl_process_grow(void)
+{
+	if (steps_grown * MEMORY_STEP >= Min(repl_window_memory(), MOST_GROWN_BYTES))
+		return false;
+
+	MemoryContext context = repl_context_create(CurrentMemoryContext, "replication reserve");
+
+	for (int i = 0; i < steps_grown; i++)
+		(void) MemoryContextAlloc(context, MEMORY_STEP);
+	(void) MemoryContextAllocZero(context, MEMORY_STEP);
+	MemoryContextDelete(context);
+	steps_grown++;
+	return true;
 }
 
 void
 repl_process_shrink(void)
 {
+	steps_grown = 0;
 #ifdef __GLIBC__
 	malloc_trim(0);
 #endif

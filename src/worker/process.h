@@ -31,6 +31,8 @@ extern bool repl_process_has_ended(BackgroundWorkerHandle *handle);
 extern void repl_process_connect(Oid database, Oid role);
 /* Connects, pins the settings, and sets repl_my_slot. */
 extern Assignment repl_process_begin(void);
+/* Has the system provide some more of a window's memory ahead of need.  False if that is done. */
+extern bool repl_process_grow(void);
 /* Gives freed memory back to the system. */
 extern void repl_process_shrink(void);
 extern void repl_process_report(const Flow *flow, const char *activity);

@@ -57,8 +57,6 @@ save(Run *run)
 		run->source->methods->acknowledge(run->source, run->position.data);
 		repl_transaction_commit();
 	}
-	if (repl_my_slot->caught_up)
-		repl_process_shrink();
 	run->throughput = (Counts){0};
 	run->is_unsaved = run->has_written = false;
 	run->saved = GetCurrentTimestamp();
@@ -323,12 +321,15 @@ conclude(Run *run, bool settled)
 	repl_ship(run, finishes);
 
 	bool has_written = run->has_written;
+	bool saves = finishes || needs_saving(run);
 
-	if (finishes || needs_saving(run))
+	if (saves)
 		save(run);
 	run->has_news = false;
 	if (finishes)
 		finish_tickets(run, run->reviewed_ticket);
+	if (saves && (repl_my_slot->caught_up || !run->streams))
+		repl_process_shrink();
 	return has_written;
 }
 

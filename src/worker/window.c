@@ -333,6 +333,8 @@ read_window(Window *window)
 					return;
 				break;
 			case EVENT_IDLE:
+				if (event->behind && repl_process_grow())
+					break;
 				if (!wait_for_more(window, &dry_since))
 					return;
 				break;

@@ -291,6 +291,7 @@ const SourceEvent *
 repl_log_read(Source *source)
 {
 	static const SourceEvent idle = {.kind = EVENT_IDLE};
+	static const SourceEvent decoding = {.kind = EVENT_IDLE, .behind = true};
 	Stream *stream = repl_pg_stream(source);
 
 	while (!stream->routing || !repl_router_next(stream->router, &stream->event))
@@ -298,7 +299,7 @@ repl_log_read(Source *source)
 		stream->routing = false;
 		stream->dry = !next_message(stream);
 		if (stream->dry)
-			return &idle;
+			return stream->peek != NULL ? &decoding : &idle;
 		if (take_message(stream))
 			return &stream->event;
 	}
