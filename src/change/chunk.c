@@ -104,10 +104,29 @@ convert_value(Datum value, Oid type, const LayoutColumn *column)
 	return OidInputFunctionCall(input, repl_value_text(type, value), parameter, column->typmod);
 }
 
+/* For each of the layout's columns, where the chunk has it.  NULL if the rows fit as they are. */
+static int *
+plan_places(const Layout *written, const Layout *layout)
+{
+	int *places = palloc(layout->ncolumns * sizeof(int));
+	bool fit = written->ncolumns == layout->ncolumns;
+
+	for (int i = 0; i < layout->ncolumns; i++)
+	{
+		places[i] = find_written(written, &layout->columns[i]);
+		fit = fit && places[i] == i && written->columns[i].type == layout->columns[i].type;
+	}
+	return fit ? NULL : places;
+}
+
 static Row *
 take_row(char **cursor, const Layout *written, const Layout *layout, const int *places)
 {
 	Row *stored = repl_row_read(written, cursor);
+
+	if (places == NULL)
+		return stored;
+
 	Row *row = repl_row_create(layout);
 
 	row->basis = stored->basis;
@@ -136,12 +155,8 @@ repl_chunk_read(const bytea *chunk, const Layout *layout, ChangeCallback callbac
 	char *cursor = VARDATA(chunk);
 	const char *end = (const char *) chunk + VARSIZE(chunk);
 	Layout written = take_header(&cursor);
-	int *places = palloc(layout->ncolumns * sizeof(int));
+	const int *places = plan_places(&written, layout);
 	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication queued change");
-
-	for (int i = 0; i < layout->ncolumns; i++)
-		places[i] = find_written(&written, &layout->columns[i]);
-
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 
 	while (cursor < end)

@@ -183,6 +183,22 @@ subtest 'names cannot leave the prefix, or meet' => sub {
 	is(decode_json($data[0]{records}[0])->{$column}, 1, 'and a column may have any name');
 };
 
+subtest 'a record has the time of its commit' => sub {
+	my $source = numbers('stamps', 0);
+	my $lake = $disk->below('stamps', format => 'jsonl');
+	my $flow = $lake->flow($source, $target, capture => 'log')->add_table('public.t')->start->sync;
+	my @times = map { "2024-02-29T23:59:$_+00:00" } qw(58 58.000001 58.12 58.999999 59.5 59 58.05);
+
+	$source->sql(
+		q{SELECT pg_replication_origin_create('stamps'), pg_replication_origin_session_setup('stamps');} . join '',
+		map { "BEGIN; SELECT pg_replication_origin_xact_setup('0/1', '$times[$_]'); INSERT INTO t VALUES ($_); COMMIT;" }
+		  keys @times);
+	$flow->sync;
+	is_deeply([ map { decode_json($_)->{__timestamp} } map { split /\n/, slurp_file($_) } paths($lake, 'delta/*') ],
+		\@times, 'to the microsecond');
+	$flow->drop;
+};
+
 subtest 'two servers cannot lead to one folder' => sub {
 	my $source = numbers('twice', 0);
 	my ($one, $other) = map { $disk->below($_, prefix => 'twice')->flow($source, $target) } qw(one other);

@@ -27,9 +27,9 @@ struct JsonPlan
 	const Layout *layout;
 	JsonColumn *columns;
 
-	/* Neighbouring records mostly share their time. */
-	TimestampTz last_time;
-	StringInfoData last_time_text; /* empty at first */
+	/* Neighbouring records mostly share the second of their time. */
+	TimestampTz last_second;
+	StringInfoData last_second_text; /* empty at first */
 };
 
 static inline void
@@ -227,7 +227,7 @@ repl_json_plan(const Layout *layout)
 	plan->columns = palloc0(sizeof(JsonColumn) * layout->ncolumns);
 	for (int i = 0; i < layout->ncolumns; i++)
 		plan_column(&plan->columns[i], &layout->columns[i]);
-	initStringInfo(&plan->last_time_text);
+	initStringInfo(&plan->last_second_text);
 	return plan;
 }
 
@@ -269,18 +269,37 @@ write_sequence(const Record *record, StringInfo out)
 		repl_append(out, digits, pg_lltoa(record->sequence, digits));
 }
 
+/* Goes between the seconds and the zone of the time that was just written. */
+static void
+insert_fraction(int microseconds, StringInfo out)
+{
+	static const char zone[] = "+00:00\"";
+	char digits[1 + MAX_TIMESTAMP_PRECISION] = ".";
+	char *end = pg_ultostr_zeropad(digits + 1, microseconds, MAX_TIMESTAMP_PRECISION);
+
+	while (end[-1] == '0')
+		end--;
+	out->len -= (int) strlen(zone);
+	repl_append(out, digits, (int) (end - digits));
+	repl_append_literal(out, zone);
+}
+
 static void
 write_stamp(JsonPlan *plan, const Record *record, StringInfo out)
 {
-	StringInfo text = &plan->last_time_text;
+	StringInfo text = &plan->last_second_text;
+	TimestampTz time = record->stamp.time;
+	int fraction = time > 0 && !TIMESTAMP_IS_NOEND(time) ? (int) (time % USECS_PER_SEC) : 0;
 
-	if (text->len == 0 || plan->last_time != record->stamp.time)
+	if (text->len == 0 || plan->last_second != time - fraction)
 	{
+		plan->last_second = time - fraction;
 		resetStringInfo(text);
-		write_time(TIMESTAMPTZOID, TimestampTzGetDatum(record->stamp.time), text);
-		plan->last_time = record->stamp.time;
+		write_time(TIMESTAMPTZOID, TimestampTzGetDatum(plan->last_second), text);
 	}
 	repl_append(out, text->data, text->len);
+	if (fraction > 0)
+		insert_fraction(fraction, out);
 }
 
 void
