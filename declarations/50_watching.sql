@@ -105,22 +105,23 @@ WHERE replication.may_watch(c.owner);
 COMMENT ON VIEW replication.table_status IS 'One row a table: its state and what was written to it.';
 
 -- The array keeps the planner from expecting thousands of rows, and compiling the query for them.
+-- With that estimate it would join by reading one side again and again, so each row is looked up.
 CREATE VIEW replication.load_progress WITH (security_barrier) AS
 SELECT f.name AS flow, pg_catalog.format('%I.%I', t.source_schema, t.source_name) AS source_table,
        COALESCE(pg_catalog.round(100 * b.done / NULLIF(b.total, 0), 1), 0) AS percent,
        pg_catalog.round((s.rows_loaded - s.rows_at_start) / e.seconds)::bigint AS rows_per_second,
        pg_catalog.round(e.seconds * (b.total - b.done) / NULLIF(b.recent, 0)) * interval '1 second' AS eta
-FROM replication.flows f
-JOIN replication.flow_tables t ON t.flow_id = f.id
-JOIN replication.table_states s ON s.table_id = t.id,
+FROM pg_catalog.unnest(ARRAY(SELECT table_id FROM replication.table_states WHERE phase IN ('pending', 'syncing'))) l (id),
+LATERAL (SELECT * FROM replication.table_states WHERE table_id = l.id OFFSET 0) s,
+LATERAL (SELECT * FROM replication.flow_tables WHERE id = l.id OFFSET 0) t
+JOIN replication.flows f ON f.id = t.flow_id,
 LATERAL (SELECT pg_catalog.sum(bytes) AS total,
                 COALESCE(pg_catalog.sum(bytes) FILTER (WHERE done), 0) AS done,
                 pg_catalog.sum(bytes) FILTER (WHERE done AND NOT earlier) AS recent
          FROM replication.load_tasks WHERE table_id = s.table_id) b,
 LATERAL (SELECT CASE WHEN s.phase = 'syncing' AND f.wanted = 'running' THEN GREATEST(
     EXTRACT(epoch FROM pg_catalog.clock_timestamp() - s.snapshot_time), 0.001) END AS seconds) e
-WHERE s.table_id = ANY (ARRAY(SELECT table_id FROM replication.table_states WHERE phase IN ('pending', 'syncing')))
-  AND f.wanted IN ('running', 'paused') AND replication.may_watch(f.owner);
+WHERE f.wanted IN ('running', 'paused') AND replication.may_watch(f.owner);
 COMMENT ON VIEW replication.load_progress IS 'One row for each table that is being loaded or reconciled.';
 
 CREATE VIEW replication.source_objects WITH (security_barrier) AS
