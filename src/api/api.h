@@ -17,6 +17,9 @@ extern char *repl_argument_text(FunctionCallInfo fcinfo, int position, const cha
 
 /* The arguments from "first" on that are not null, as Settings named like them. */
 extern List *repl_arguments_settings(FunctionCallInfo fcinfo, int first);
+extern List *repl_settings_add(List *settings, const char *name, const char *value);
+/* The value of a setting that lists names (char *): an array of them as SQL would quote them. */
+extern char *repl_names_setting(List *names);
 extern Setting *repl_settings_find(List *settings, const char *name);
 /* Removes "reset", and returns it after checking that it names other arguments; or NULL. */
 extern char *repl_settings_take_reset(FunctionCallInfo fcinfo, List **settings);

@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/json.h"
@@ -40,13 +41,25 @@ argument_names(FunctionCallInfo fcinfo, Oid **types)
 	return names;
 }
 
-static List *
-add_setting(List *settings, const char *name, const char *value)
+List *
+repl_settings_add(List *settings, const char *name, const char *value)
 {
 	Setting *setting = palloc(sizeof(Setting));
 
 	*setting = (Setting){name, value};
 	return lappend(settings, setting);
+}
+
+char *
+repl_names_setting(List *names)
+{
+	Datum *quoted = palloc(list_length(names) * sizeof(Datum));
+
+	foreach_item (char, name, names)
+		quoted[name_index] = CStringGetTextDatum(quote_identifier(name));
+	return repl_value_text(TEXTARRAYOID,
+						   PointerGetDatum(construct_array(quoted, list_length(names), TEXTOID, -1,
+														   false, TYPALIGN_INT)));
 }
 
 List *
@@ -58,8 +71,8 @@ repl_arguments_settings(FunctionCallInfo fcinfo, int first)
 
 	for (int i = first; i < PG_NARGS(); i++)
 		if (!PG_ARGISNULL(i))
-			settings =
-				add_setting(settings, names[i], repl_value_text(types[i], PG_GETARG_DATUM(i)));
+			settings = repl_settings_add(settings, names[i],
+										 repl_value_text(types[i], PG_GETARG_DATUM(i)));
 	return settings;
 }
 
@@ -110,7 +123,8 @@ repl_settings_json(List *settings)
 
 	if (repl_settings_find(settings, "projection") != NULL ||
 		repl_settings_find(settings, "filter") != NULL)
-		settings = add_setting(list_copy(settings), "search_path", repl_search_path_text(false));
+		settings =
+			repl_settings_add(list_copy(settings), "search_path", repl_search_path_text(false));
 
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');

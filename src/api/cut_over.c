@@ -282,10 +282,10 @@ static Flow *
 start_way_back(const Flow *flow)
 {
 	Handover handover = begin_handover(flow);
-	List *calls = repl_way_back_plan(flow, handover.routes);
+	List *tables = repl_way_back_plan(flow, handover.routes);
 
 	end_handover(&handover);
-	return repl_way_back_start(flow, calls);
+	return repl_way_back_start(flow, tables);
 }
 
 static void

@@ -5,10 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "catalog/pg_type.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "api/api.h"
@@ -118,19 +115,11 @@ static List *
 resolve_exclusions(const char *schema, List *tables, Setting *setting, Datum array)
 {
 	List *typed = repl_text_elements(array, "exclude_tables");
-	Datum *quoted = palloc(list_length(typed) * sizeof(Datum));
 	List *names = NIL;
 
 	foreach_item (char, text, typed)
-	{
-		const char *name = excluded_name(schema, tables, text);
-
-		quoted[list_length(names)] = CStringGetTextDatum(quote_identifier(name));
-		names = lappend(names, (char *) name);
-	}
-	setting->value = OidOutputFunctionCall(
-		F_ARRAY_OUT, PointerGetDatum(construct_array(quoted, list_length(names), TEXTOID, -1, false,
-													 TYPALIGN_INT)));
+		names = lappend(names, (char *) excluded_name(schema, tables, text));
+	setting->value = repl_names_setting(names);
 	return names;
 }
 

@@ -142,55 +142,42 @@ key_columns(const Route *route)
 	return names;
 }
 
-static const char *
-names_argument(List *names)
-{
-	List *literals = NIL;
-
-	foreach_item (char, name, names)
-		literals = lappend(literals, quote_literal_cstr(quote_identifier(name)));
-	return names == NIL ? "NULL::text[]"
-						: psprintf("ARRAY[%s]", repl_text_join(literals, ", ", false));
-}
-
 static TableName
 local_name(Oid relation)
 {
 	return (TableName){get_namespace_name(get_rel_namespace(relation)), get_rel_name(relation)};
 }
 
-static char *
-table_arguments(const Route *route)
+/* What add_table would be told. */
+typedef struct TableBack
 {
-	TableName here = local_name(route->target.relation);
+	TableName here;
+	List *settings;
+} TableBack;
+
+static TableBack *
+plan_table(const Flow *flow, const Route *route)
+{
+	const char *obstacle = obstacle_in_table(route);
+
+	if (obstacle != NULL)
+		refuse(flow, psprintf("table %s %s", route->table->label, obstacle));
+
+	TableBack *table = palloc(sizeof(TableBack));
 	char *projection = projection_of(route);
+	List *own = projection == NULL ? own_columns(route) : NIL;
+	List *key = key_columns(route);
+	List *settings = repl_settings_add(NIL, "target_table", route->table->label);
 
-	return psprintf("(%s, %s, %s, %s, %s)",
-					quote_literal_cstr(quote_qualified_identifier(here.schema, here.name)),
-					quote_literal_cstr(route->table->label),
-					projection == NULL ? "NULL" : quote_literal_cstr(projection),
-					names_argument(projection == NULL ? own_columns(route) : NIL),
-					names_argument(key_columns(route)));
-}
-
-/* One statement, so that the calls share their connections. */
-static char *
-tables_call(const Flow *flow, List *routes)
-{
-	List *rows = NIL;
-
-	foreach_item (Route, route, routes)
-	{
-		const char *obstacle = obstacle_in_table(route);
-
-		if (obstacle != NULL)
-			refuse(flow, psprintf("table %s %s", route->table->label, obstacle));
-		rows = lappend(rows, table_arguments(route));
-	}
-	return psprintf("add_table(%s, here, target_table => there, on_existing_rows => 'trust',"
-					" projection => projection, exclude_columns => own, key => key)"
-					" FROM (VALUES %s) t (here, there, projection, own, key)",
-					quote_literal_cstr(name_of(flow)), repl_text_join(rows, ", ", false));
+	settings = repl_settings_add(settings, "on_existing_rows", "trust");
+	if (projection != NULL)
+		settings = repl_settings_add(settings, "projection", projection);
+	if (own != NIL)
+		settings = repl_settings_add(settings, "exclude_columns", repl_names_setting(own));
+	if (key != NIL)
+		settings = repl_settings_add(settings, "key", repl_names_setting(key));
+	*table = (TableBack){local_name(route->target.relation), settings};
+	return table;
 }
 
 List *
@@ -207,11 +194,11 @@ repl_way_back_plan(const Flow *flow, List *routes)
 				errdetail("The way back of flow \"%s\" needs that name.", flow->name),
 				errhint("Remove it with drop_flow."));
 
-	List *calls =
-		list_make1(psprintf("create_flow(%s, target => %s)", quote_literal_cstr(name_of(flow)),
-							quote_literal_cstr(quote_identifier(flow->source))));
+	List *tables = NIL;
 
-	return routes == NIL ? calls : lappend(calls, tables_call(flow, routes));
+	foreach_item (Route, route, routes)
+		tables = lappend(tables, plan_table(flow, route));
+	return tables;
 }
 
 static void
@@ -220,9 +207,9 @@ name_way_back(void *flow)
 	errcontext("while preparing the way back of flow \"%s\"", ((Flow *) flow)->name);
 }
 
-/* The calls are those that a user would make, so they check all that those do. */
+/* start_flow checks all tables at once, for what add_table would check one by one. */
 Flow *
-repl_way_back_start(const Flow *flow, List *calls)
+repl_way_back_start(const Flow *flow, List *tables)
 {
 	ErrorContextCallback frame = {error_context_stack, name_way_back, (void *) flow};
 	RoleScope scope = repl_role_enter(flow->owner);
@@ -232,13 +219,19 @@ repl_way_back_start(const Flow *flow, List *calls)
 	repl_setting_override("search_path", "pg_catalog");
 	repl_setting_override("client_min_messages", "warning");
 	repl_flow_want(flow->id, WANT_STOPPED);
-	foreach_item (char, call, calls)
-		repl_sql_run("SELECT replication.%s", call);
+	repl_sql_run("SELECT replication.create_flow(%s, target => %s)",
+				 quote_literal_cstr(name_of(flow)),
+				 quote_literal_cstr(quote_identifier(flow->source)));
+
+	int back = repl_flow_find(name_of(flow))->id;
+
+	foreach_item (TableBack, table, tables)
+		repl_table_put(back, table->here, repl_settings_json(table->settings));
 	repl_sql_run("SELECT replication.start_flow(%s)", quote_literal_cstr(name_of(flow)));
 	PopActiveSnapshot();
 	error_context_stack = frame.previous;
 	repl_role_leave(scope);
-	return repl_flow_find(name_of(flow));
+	return repl_flow_read(back);
 }
 
 static void

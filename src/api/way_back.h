@@ -8,12 +8,12 @@
 #include "flow/route.h"
 
 /*
- * Returns the calls (char *) that define it, or raises an error if the routes cannot be reversed.
+ * Returns the definitions of its tables, or raises an error if the routes cannot be reversed.
  * Is called as the flow's owner.
  */
 extern List *repl_way_back_plan(const Flow *flow, List *routes);
 /* Stops the flow, and defines, checks and starts the other, all from commit onward. */
-extern Flow *repl_way_back_start(const Flow *flow, List *calls);
+extern Flow *repl_way_back_start(const Flow *flow, List *tables);
 /* Returns once it captures every write.  Commits, so only a procedure may call it. */
 extern void repl_way_back_await(const Flow *back, TimestampTz deadline);
 
