@@ -187,8 +187,11 @@ default_value(Relation relation, Form_pg_attribute attribute)
 
 	if (value != NULL)
 		return (Expr *) value;
-	value = (Node *) makeNullConst(getBaseType(attribute->atttypid), -1, attribute->attcollation);
-	return (Expr *) coerce_to_domain(value, InvalidOid, -1, attribute->atttypid, COERCION_IMPLICIT,
+
+	Oid base = getBaseType(attribute->atttypid);
+
+	value = (Node *) makeNullConst(base, -1, attribute->attcollation);
+	return (Expr *) coerce_to_domain(value, base, -1, attribute->atttypid, COERCION_IMPLICIT,
 									 COERCE_IMPLICIT_CAST, -1, false);
 }
 
