@@ -25,6 +25,21 @@ my $COLUMNS = <<~'SQL';
 	SQL
 my $LABELS = 'SELECT enumtypid::regtype::text, array_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum GROUP BY 1';
 
+my $HAS_ICU = q{SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'};
+
+if ($source_server->database('postgres')->sql($HAS_ICU))
+{
+	my $flow = remote_flow('caseless', '');
+	$flow->source->sql(<<~'SQL');
+		CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		CREATE TABLE tag (name text COLLATE caseless PRIMARY KEY);
+		INSERT INTO tag VALUES ('sql');
+		SQL
+	$flow->add_schema('public')->start->sync->source->sql(q{UPDATE tag SET name = 'SQL'});
+	$flow->converges('a nondeterministic collation need not exist where the rows only pass');
+	$flow->finish;
+}
+
 for my $capture (captures())
 {
 	my $flow = remote_flow('sample', '', capture => $capture);

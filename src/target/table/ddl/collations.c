@@ -77,7 +77,7 @@ repl_ddl_resolve_collation(const SourceCollation *collation, const TypePolicy *p
 	Oid found = find(collation, home);
 
 	/* Any other collation would give filters another idea of which values are equal. */
-	if (!OidIsValid(found) && !collation->deterministic)
+	if (!OidIsValid(found) && !collation->deterministic && !policy->stands_in)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("nondeterministic collation \"%s\" does not exist here", collation->name),
 				errhint("Run: %s;", repl_ddl_collation_definition(collation, home)));
