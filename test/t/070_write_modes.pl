@@ -139,6 +139,18 @@ sub test_keyless ($flow)
 	return;
 }
 
+sub test_new_mode ($flow)
+{
+	$flow->source->sql('CREATE TABLE late (id int PRIMARY KEY, n int); INSERT INTO late VALUES (1, 1)');
+	$flow->add_table('public.late', write_mode => 'mirror')->sync;
+	my %history = (source_table => 'late', write_mode => 'history');
+	$flow->refuses('alter_table', \%history, qr/allows only one version/, 'a mirror cannot hold a history');
+	$flow->refuses('alter_table', { %history, write_mode => 'append' }, qr/new target_table/, 'nor changes');
+	$flow->call('alter_table', %history, target_table => 'late_versions')->sync->source->sql('UPDATE late SET n = 2');
+	$flow->is($flow->sync->target->sql('SELECT count(*) FROM late_versions'), 2, 'a new target can');
+	return;
+}
+
 for my $capture (captures())
 {
 	my $flow = started_flow($capture);
@@ -148,6 +160,7 @@ for my $capture (captures())
 	test_stamps($flow, $capture);
 	test_sequence($flow) if $capture eq 'log';
 	test_keyless($flow);
+	test_new_mode($flow);
 	$flow->finish;
 }
 done_testing();

@@ -93,6 +93,26 @@ repl_ddl_find_column(Oid relation, const char *name)
 	return AttrNumberIsForUserDefinedAttr(column) ? column : InvalidAttrNumber;
 }
 
+static bool
+is_added_column(const Target *target, const char *name)
+{
+	if (target->origin != NULL && strcmp(name, ORIGIN_COLUMN) == 0)
+		return true;
+	if (target->mode == WRITE_HISTORY)
+		return strcmp(name, VALID_FROM_COLUMN) == 0 || strcmp(name, VALID_TO_COLUMN) == 0;
+	return target->mode != WRITE_MIRROR &&
+		   (strcmp(name, CHANGE_TYPE_COLUMN) == 0 || strcmp(name, CHANGE_DATE_COLUMN) == 0 ||
+			strcmp(name, CHANGE_SEQ_COLUMN) == 0);
+}
+
+static const char *
+other_remedy(const Target *target, const char *column)
+{
+	return is_added_column(target, column)
+			   ? "or name a new target_table, which is created for this write_mode and origin"
+			   : "or leave a source column out with exclude_columns or a projection";
+}
+
 AttrNumber
 repl_ddl_fed_column(const Target *target, int position)
 {
@@ -103,10 +123,9 @@ repl_ddl_fed_column(const Target *target, int position)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("target table %s has no column \"%s\"",
 					   repl_ddl_table_name(target->relation), column->name),
-				errhint("Run: ALTER TABLE %s ADD %s %s; or leave a source column out with "
-						"exclude_columns or a projection.",
-						repl_ddl_table_name(target->relation), quote_identifier(column->name),
-						repl_ddl_column_type(column)));
+				errhint("Run: ALTER TABLE %s ADD %s %s; %s.", repl_ddl_table_name(target->relation),
+						quote_identifier(column->name), repl_ddl_column_type(column),
+						other_remedy(target, column->name)));
 	return found;
 }
 
@@ -172,6 +191,29 @@ check_columns(const Target *target, TupleDesc descriptor, const char *name)
 	}
 }
 
+/* A row's second version would be refused, long after the flow was defined. */
+static void
+check_room_for_versions(const Target *target, const char *name)
+{
+	List *indexes = repl_ddl_indexes(target->relation);
+	List *key = NIL;
+
+	for (int i = 0; i < target->layout->nkeys; i++)
+	{
+		const char *column = target->layout->columns[target->layout->keys[i]].name;
+
+		if (strcmp(column, VALID_TO_COLUMN) != 0)
+			key = lappend_int(key, repl_ddl_find_column(target->relation, column));
+	}
+	foreach_item (TableIndex, index, indexes)
+		if (index->unique && list_difference_int(index->columns, key) == NIL)
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("target table %s cannot hold the history of a row", name),
+				errdetail("Its index \"%s\" allows only one version.", get_rel_name(index->index)),
+				errhint("Name a new target_table, or make that index one that is not unique."));
+}
+
 void
 repl_target_check(const Target *target)
 {
@@ -180,21 +222,11 @@ repl_target_check(const Target *target)
 
 	check_kind(table, name);
 	check_rights(table, name);
+	if (target->layout != NULL && target->mode == WRITE_HISTORY && !target->created)
+		check_room_for_versions(target, name);
 	if (target->layout != NULL)
 		check_columns(target, RelationGetDescr(table), name);
 	relation_close(table, NoLock);
-}
-
-static bool
-is_added_column(const Target *target, const char *name)
-{
-	if (target->origin != NULL && strcmp(name, ORIGIN_COLUMN) == 0)
-		return true;
-	if (target->mode == WRITE_HISTORY)
-		return strcmp(name, VALID_FROM_COLUMN) == 0 || strcmp(name, VALID_TO_COLUMN) == 0;
-	return target->mode != WRITE_MIRROR &&
-		   (strcmp(name, CHANGE_TYPE_COLUMN) == 0 || strcmp(name, CHANGE_DATE_COLUMN) == 0 ||
-			strcmp(name, CHANGE_SEQ_COLUMN) == 0);
 }
 
 List *
