@@ -268,6 +268,7 @@ repl_description_parse(const char *document)
 	table->key_is_exact = repl_document_flag(root, "key_is_exact");
 	table->is_view = repl_document_flag(root, "is_view");
 	table->rows_age_out = repl_document_flag(root, "rows_age_out");
+	table->locale = parse_collation(repl_document_object(root, "locale"));
 	parse_indexes(root, table);
 	pfree(parsed);
 	return table;

@@ -85,12 +85,13 @@ typedef struct SourceTable
 	const char *name;
 	int ncolumns;
 	SourceColumn *columns;
-	List *key;			 /* of int: positions of unique, not-null columns; NIL if none */
-	bool key_is_exact;	 /* unique after every single change, so not deferrable */
-	List *indexes;		 /* of SourceIndex: on plain columns, not partial, the key's left out */
-	bool is_view;		 /* no stream tells of its changes */
-	bool rows_age_out;	 /* they vanish without having been deleted */
-	void *private_facts; /* parsed from the document by the source, on first use */
+	List *key;				 /* of int: positions of unique, not-null columns; NIL if none */
+	bool key_is_exact;		 /* unique after every single change, so not deferrable */
+	List *indexes;			 /* of SourceIndex: on plain columns, not partial, the key's left out */
+	bool is_view;			 /* no stream tells of its changes */
+	bool rows_age_out;		 /* they vanish without having been deleted */
+	SourceCollation *locale; /* the source database's; NULL if it is not PostgreSQL */
+	void *private_facts;	 /* parsed from the document by the source, on first use */
 } SourceTable;
 
 /* Allocates in the current memory context, and raises an error on a malformed document. */

@@ -109,6 +109,7 @@ typedef struct Sighting
 	const char *fingerprint;  /* equals SourceTable.fingerprint until the table changes */
 	const char *capture_mark; /* changes if capture is disturbed, even briefly; NULL if absent */
 	bool standalone;		  /* add_schema takes it: no partition, and not an extension's */
+	bool is_view;			  /* as in SourceTable */
 } Sighting;
 
 /* For browse(). */

@@ -240,6 +240,8 @@ repl_formula_finish(Formula *formula, const char *label, const char *remedy)
 
 	formula->label = label;
 	formula->remedy = remedy;
+	if (formula->phrase.text != NULL)
+		repl_formula_compare_as_source(formula);
 	get_typlenbyval(exprType(formula->expression), &formula->typlen, &formula->typbyval);
 	formula->pipeline->formulas = lappend(formula->pipeline->formulas, formula);
 	for (int i = 0; i < list_length(formula->reads); i++)

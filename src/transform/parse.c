@@ -217,6 +217,7 @@ repl_parse_formula(Pipeline *pipeline, const Phrase *phrase, Node *raw, bool is_
 	error_context_stack = &context;
 	formula->expression = analyze(state, raw, is_condition);
 	refuse_many_rows(state, phrase);
+	repl_formula_check_operators(formula, raw);
 	repl_formula_inspect(formula, raw);
 	if (state->p_hasSubLinks)
 		repl_formula_plan_query(formula, raw);

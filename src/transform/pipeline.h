@@ -164,6 +164,14 @@ extern void repl_parse_set_hooks(ParseState *state, void *formula);
 /* Sets comparable, self_contained and needs_path.  "raw" is what it was analyzed from. */
 extern void repl_formula_inspect(Formula *formula, Node *raw);
 
+/* comparisons.c */
+
+/* Raises an error if text, which stands in for a missing type, would give an operator its meaning.
+ */
+extern void repl_formula_check_operators(const Formula *formula, Node *raw);
+/* Has it treat text in the source's locale.  Raises an error if it would order otherwise here. */
+extern void repl_formula_compare_as_source(Formula *formula);
+
 /* formula.c */
 
 /* A formula for an expression of our own making. */

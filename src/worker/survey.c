@@ -100,13 +100,22 @@ postpones_drop(const Survey *survey, Route *route)
 	return true;
 }
 
+/* A view cannot be captured.  It is often left under the old name of a table that was renamed. */
+static Sighting *
+bearer_of_name(Survey *survey, const FlowTable *table)
+{
+	Sighting *named = by_name(survey, table->source)->sighting;
+
+	return named != NULL && named->is_view && repl_table_streams(table) ? NULL : named;
+}
+
 static void
 compare_table(Survey *survey, Route *route)
 {
 	Run *run = survey->run;
 	FlowTable *table = route->table;
 	const SourceTable *known = route->feed->table;
-	Sighting *named = by_name(survey, table->source)->sighting;
+	Sighting *named = bearer_of_name(survey, table);
 	Sighting *same = by_id(survey, known->id)->sighting;
 	bool gone = table->progress.phase == PHASE_GONE;
 

@@ -19,3 +19,9 @@ INSERT INTO tariff_past VALUES ('other');
 ALTER TABLE tariff DROP CONSTRAINT tariff_next_pkey, ADD PRIMARY KEY (id, cents);
 INSERT INTO tariff VALUES (3, 32);
 DELETE FROM tariff WHERE cents = 31;
+-- step: renamed, with a view under the old name for the running application
+BEGIN;
+ALTER TABLE tariff RENAME TO price;
+CREATE VIEW tariff AS TABLE price;
+COMMIT;
+INSERT INTO tariff VALUES (4, 41);

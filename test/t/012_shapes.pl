@@ -4,7 +4,7 @@ use List::Util qw(pairs);
 use Replication::Test;
 use Test::More;
 
-start_servers();
+my ($source_server, $target_server) = start_servers();
 
 my $DOCUMENTS = <<~'SQL';
 	CREATE TABLE doc (id int PRIMARY KEY, rank int, title text, body text) %s;
@@ -132,6 +132,65 @@ sub failing_expression ($capture)
 	return $flow->finish;
 }
 
+# Expressions run on the target, whose locale and types need not be the source's.
+sub other_locale ($options)
+{
+	my $database = sub ($server, $locale) { $server->new_database('locale', "TEMPLATE template0 ENCODING 'UTF8' $locale") };
+	my ($source, $target) = ($database->($source_server, $options->[0]), $database->($target_server, $options->[1]));
+	my $flow = new_flow('locale', source => $source, target => $target);
+	my $projection = q{id, small, upper(word) AS big, word ILIKE 'é%' AS alike, word ~ '^\w+$' AS whole,
+		greatest(word, 'b') AS later, (word, id) < ('b', 0) AS earlier};
+	my $filter = q{word BETWEEN 'A' AND 'f' OR id > 4};
+	my @pair = ("SELECT $projection FROM t WHERE $filter", 'TABLE t');
+	my $rows = q{INSERT INTO t (word) SELECT unnest('{a,B,Z,é,Étui,Maß}'::text[])};
+
+	$source->sql("CREATE TABLE t (id serial PRIMARY KEY, word text, small text GENERATED ALWAYS AS (lower(word)) STORED); $rows");
+	$flow->add_table('public.t', projection => $projection, filter => $filter)->start->sync;
+	$source->sql($rows);
+	$flow->converges("text is treated as under $options->[0]", \@pair);
+	$flow->is($target->sql(q{SELECT count(collation_name) FROM information_schema.columns WHERE table_name = 't'}),
+		0, 'but stored under the default collation');
+	return $flow->finish;
+}
+
+sub other_types ()
+{
+	my $flow = new_flow('unlike');
+	$flow->source->sql(<<~'SQL');
+		CREATE EXTENSION citext;
+		CREATE TYPE size AS ENUM ('small', 'large');
+		CREATE TYPE rank AS ENUM ('low', 'high');
+		CREATE COLLATION odd FROM "C";
+		UPDATE pg_collation SET collcollate = 'xx_XX.UTF-8' WHERE collname = 'odd';
+		CREATE TABLE t (id int PRIMARY KEY, mail citext, size size, rank rank);
+		INSERT INTO t VALUES (1, 'A', 'small', 'low'), (2, 'a', 'large', 'high');
+		CREATE TABLE u (id int PRIMARY KEY, word text COLLATE odd);
+		SQL
+	$flow->target->sql(<<~'SQL');
+		CREATE TYPE rank AS ENUM ('high', 'low');
+		CREATE TABLE t (id int PRIMARY KEY, mail text, size text, rank rank);
+		CREATE TABLE u (id int PRIMARY KEY, word text);
+		SQL
+	my %bad = (
+		q{mail = 'a'} => [ t => qr/operator = of type citext/ ],
+		q{size > 'small'} => [ t => qr/operator > of type size/ ],
+		q{rank > 'low'} => [ t => qr/rank, whose labels have another order/ ],
+		q{word > 'a'} => [ u => qr/locale "xx_XX.UTF-8"/ ]);
+	$flow->refuses('add_table', { source_table => $bad{$_}[0], filter => $_ }, $bad{$_}[1], "$_ would mean another thing")
+	  for sort keys %bad;
+
+	my $filter = q{mail::text = 'a' AND size IN ('large') AND rank <> 'low'};
+	$flow->add_table('t', filter => $filter)->add_table('u', filter => q{word > 'a' COLLATE "C"})->start;
+	$flow->converges('the remedies work', [ "SELECT * FROM t WHERE $filter", 'TABLE t' ]);
+	return $flow->finish;
+}
+
+my $ICU = q{LOCALE 'C' LOCALE_PROVIDER icu ICU_LOCALE 'en-US'};
+my $HAS_ICU = q{SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu' AND current_setting('server_version_num')::int >= 150000};
+
+other_locale([ q{LOCALE 'C'}, q{LOCALE 'C.UTF-8'} ]);
+other_locale([ $ICU, q{LOCALE 'C'} ]) unless grep { !$_->database('postgres')->sql($HAS_ICU) } $source_server, $target_server;
+other_types();
 for my $capture (captures())
 {
 	shapes($capture, $_) for sort keys %TABLES;

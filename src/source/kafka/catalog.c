@@ -109,7 +109,8 @@ add_sighting(List *sightings, TableName name, const char *topic)
 {
 	Sighting *sighting = palloc(sizeof(Sighting));
 
-	*sighting = (Sighting){name, topic, UNCHANGING, UNCHANGING, strlen(name.name) < NAMEDATALEN};
+	*sighting = (Sighting){name, topic, UNCHANGING, UNCHANGING,
+						   .standalone = strlen(name.name) < NAMEDATALEN};
 	return lappend(sightings, sighting);
 }
 

@@ -137,6 +137,14 @@ collation_sql(const char *collation, const char *usual)
 		collation, usual);
 }
 
+/* In the form of a collation. */
+static const char locale_sql[] =
+	"(SELECT json_build_object('name', 'default', 'schema', 'pg_catalog', 'deterministic', true,"
+	"   'provider', coalesce(j ->> 'datlocprovider', 'c'),"
+	"   'locale', coalesce(j ->> 'datlocale', j ->> 'daticulocale', d.datcollate),"
+	"   'ctype', coalesce(j ->> 'datlocale', j ->> 'daticulocale', d.datctype))"
+	" FROM pg_database d, to_json(d) j WHERE d.datname = current_database())";
+
 /* What columns and the fields of composites have in common, from the pg_attribute row "a". */
 static char *
 attribute_members_sql(void)
@@ -242,13 +250,13 @@ document_sql(void)
 		" 'schema', n.nspname, 'name', c.relname, 'fingerprint', %s, 'columns', %s, 'types', %s,"
 		" %s, 'partitioned', c.relkind = 'p', 'columns_mark', %s, 'types_mark', %s,"
 		" 'is_view', CASE WHEN c.relkind IN ('v', 'm') THEN true END,"
-		" 'marked_types', parts.types::text,"
+		" 'marked_types', parts.types::text, 'locale', %s,"
 		" 'leaves', (SELECT json_agg(json_build_object('id', l.oid::int8, 'name', l.relname,"
 		"     'schema', (SELECT nspname FROM pg_namespace WHERE oid = l.relnamespace),"
 		"     'filenode', l.relfilenode::int8) ORDER BY l.oid)"
 		"   FROM pg_class l WHERE l.oid = ANY (parts.leaves))))",
 		fingerprint_sql(), columns_sql(), all_types_sql(), index_members_sql,
-		repl_pg_columns_mark_sql("c.oid"), repl_pg_types_mark_sql("parts.types"));
+		repl_pg_columns_mark_sql("c.oid"), repl_pg_types_mark_sql("parts.types"), locale_sql);
 }
 
 static const char relation_kind_sql[] =
@@ -375,7 +383,7 @@ repl_pg_survey(Source *source, List *schemas, List *feeds)
 					   "   c.relkind IN ('r', 'p') AND NOT c.relispartition"
 					   "   AND NOT EXISTS (SELECT FROM pg_depend"
 					   "     WHERE classid = 'pg_class'::regclass AND objid = c.oid"
-					   "     AND deptype = 'e' OFFSET 0)"
+					   "     AND deptype = 'e' OFFSET 0), c.relkind IN ('v', 'm')"
 					   " FROM pg_class c %s WHERE c.oid IN (%s)"
 					   " AND c.relkind IN ('r', 'p', 'v', 'm')"
 					   " ORDER BY 1, 2",
@@ -391,6 +399,7 @@ repl_pg_survey(Source *source, List *schemas, List *feeds)
 		sighting->fingerprint = repl_pg_text(answer, i, 3);
 		sighting->capture_mark = repl_pg_optional(answer, i, 4);
 		sighting->standalone = repl_pg_flag(answer, i, 5);
+		sighting->is_view = repl_pg_flag(answer, i, 6);
 		sightings = lappend(sightings, sighting);
 	}
 	return sightings;
