@@ -92,6 +92,20 @@ sub new_projection ($projection, $expected)
 	return $flow->finish;
 }
 
+sub broken_projection ()
+{
+	my $flow = new_flow('broken', write_mode => 'append');
+	$flow->source->sql(create_sql('t'));
+	$flow->target->sql('CREATE FUNCTION own(text) RETURNS text IMMUTABLE RETURN $1');
+	$flow->add_table('t', projection => 'id, public.own(a) AS a, b')->start->sync->call('pause_table', source_table => 't');
+	$flow->source->sql(sprintf $BEFORE, 't');
+	$flow->sync->pause->target->sql('DROP FUNCTION own');
+	$flow->call('alter_table', source_table => 't', projection => 'id, lower(a) AS a, b');
+	$flow->call('resume_table', source_table => 't')->resume->sync;
+	$flow->is(versions($flow, 't', 'change_seq'), 'a:1.0 bb:500.5 ccc:500.5', 'a new projection replaces one that fails');
+	return $flow->finish;
+}
+
 # The entries have as many fields before this DDL as after it.
 sub unreadable_versions ()
 {
@@ -105,6 +119,7 @@ sub unreadable_versions ()
 
 new_projection('id, length(a) AS a, b', 'a:1.0 bb:500.5 ccc:500.5 3:500.5');
 new_projection('id, a, b', 'a:1.0 bb:500.5 ccc:500.5');
+broken_projection();
 unreadable_versions();
 for my $capture (captures())
 {
