@@ -23,6 +23,7 @@ typedef struct Visits
 #define EXACT_BIT 1
 #define OFFSET_SHIFT 1
 #define BLOCK_SHIFT 17
+#define FEW_VERSIONS 4
 
 static inline void
 plan_visit(Visits *visits, Wanted *wanted, ItemPointer tid, bool exact)
@@ -105,6 +106,23 @@ visit_entry(void *arg, const SortItem *key, ItemPointer tid)
 	plan_visit(visits, &visits->wanted[key - visits->keys], tid, false);
 }
 
+/*
+ * For one row whose key may repeat, as in a history, any visible match will do.  But only a scan
+ * marks dead entries, so a key that has gathered several is left to that.
+ */
+static bool
+find_on_page(IndexPage *page, const SortItem *key, bool is_unique, Snapshot snapshot,
+			 Visits *visits)
+{
+	int before = visits->count;
+
+	if (repl_index_page_find(page, key, snapshot, visit_entry, visits) &&
+		(is_unique || visits->count - before <= FEW_VERSIONS))
+		return true;
+	visits->count = before;
+	return false;
+}
+
 static void
 read_index(const Lookup *lookup, Part *leaf, Probe *probe, Wanted *wanted, Visits *visits)
 {
@@ -123,8 +141,8 @@ read_index(const Lookup *lookup, Part *leaf, Probe *probe, Wanted *wanted, Visit
 
 		if (page != NULL)
 		{
-			if (is_single &&
-				repl_index_page_find(page, &probe->items[first], snapshot, visit_entry, visits))
+			if ((is_single || (next == first + 1 && !lookup->whole_rows)) &&
+				find_on_page(page, &probe->items[first], is_single, snapshot, visits))
 				continue;
 			repl_index_page_unlock(page);
 		}
