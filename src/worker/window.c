@@ -249,8 +249,6 @@ take_change(Window *window, const SourceEvent *event)
 		enqueue(window, lane, &change, event->stamp);
 	window->must_last |= route->target.is_foreign;
 	measure_lane(window, lane);
-	if (window->memory > repl_window_memory())
-		relieve(window);
 }
 
 /* If the name now stands for another table or for none, the next review sees to it. */
@@ -313,7 +311,10 @@ read_window(Window *window)
 
 	while (!window->run->is_stale)
 	{
+		/* In this order, or a large row would be held once more while it is written. */
 		MemoryContextReset(window->scratch);
+		if (window->memory > repl_window_memory())
+			relieve(window);
 
 		const SourceEvent *event = source->methods->read(source);
 
