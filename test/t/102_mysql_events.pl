@@ -1,6 +1,9 @@
 # The forms that changes take in the binary log, and those that it has but that never happened.
 # Needs: mariadb mysql
 use v5.36;
+use Compress::Zlib qw(crc32);
+use MIME::Base64 qw(encode_base64);
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Replication::Test::MySQL;
 use Test::More;
 
@@ -52,6 +55,28 @@ sub compression ($server)
 		UPDATE t SET v = 'more than one packet' WHERE id = 1;
 		SQL
 	is_streamed($flow, 'other checksums and metadata, and an event of 18 MB');
+	$flow->drop;
+	return;
+}
+
+# Today's functions make no such value, so an event is played back with its type byte changed.
+sub opaque_json_string ($server)
+{
+	my $flow = running_flow('opaque', $server, 'CREATE TABLE t (id int PRIMARY KEY, j json); FLUSH BINARY LOGS');
+	my $source = $flow->source;
+	$source->sql(q{INSERT INTO t VALUES (1, JSON_ARRAY(_binary 'a"b')); DELETE FROM t});
+	my ($file) = ($source->sql('SHOW BINARY LOGS') =~ /^(\S+)/mg)[-1];
+	my $log = slurp_file($server->data_dir . "/$file");
+	my %events;
+	for (split /\n/, $source->sql("SHOW BINLOG EVENTS IN '$file'"))
+	{
+		my (undef, $start, $type, undef, $end) = split /\t/;
+		my $event = substr($log, $start, $end - $start - 4) =~ s/\x0f(\x03a"b)/\xfd$1/r;
+		$events{$type} //= encode_base64($event . pack('V', crc32($event)), '');
+	}
+	$source->sql("BINLOG '$events{Format_desc}'; BINLOG '$events{Table_map}\n$events{Write_rows}'");
+	$flow->is($source->sql('SELECT JSON_TYPE(j->"$[0]"), j->>"$[0]" FROM t'), qq{BLOB\ta"b}, 'the source has an opaque string');
+	is_streamed($flow, 'which is streamed as the source prints it');
 	$flow->drop;
 	return;
 }
@@ -166,6 +191,7 @@ for my $server (start_mysql_servers())
 {
 	compression($server);
 	partial_json($server) unless $server->is_mariadb;
+	opaque_json_string($server) unless $server->is_mariadb;
 	rows_not_logged($server);
 	rollbacks($server);
 	undone_statements($server);
