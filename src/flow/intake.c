@@ -78,6 +78,15 @@ repl_route_nets(const Route *route)
 		   route->feed->table->key_is_exact;
 }
 
+static bool
+has_whole_new_rows(const Feed *feed)
+{
+	for (int i = 0; i < feed->table->ncolumns; i++)
+		if (feed->table->columns[i].may_be_unsent && feed->formats[i] != FORMAT_UNUSED)
+			return feed->whole_old_rows;
+	return true;
+}
+
 /* A table of the user's own may have constraints that rows of different times would break. */
 bool
 repl_route_may_overlap(const Route *route)
@@ -86,7 +95,7 @@ repl_route_may_overlap(const Route *route)
 
 	return !repl_source_shares_snapshots(route->source) && repl_route_nets(route) &&
 		   table->created && table->load_type == LOAD_INITIAL_AND_DELTA &&
-		   !repl_table_retains_rows(table);
+		   !repl_table_retains_rows(table) && has_whole_new_rows(route->feed);
 }
 
 /* No row could be found again by such a key. */

@@ -200,6 +200,30 @@ sub generated_columns_left_out ($server)
 	return;
 }
 
+sub generated_columns_untouched ($server)
+{
+	my $flow = new_mysql_flow('untouched', $server);
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE t (id int PRIMARY KEY, n int, note text, twice int AS (N * 2),
+			kept text AS (CONCAT(twice, '`note`')) STORED);
+		CREATE TABLE zoned (id int PRIMARY KEY, at timestamp NULL, note text, day date AS (DATE(at)) STORED);
+		INSERT INTO t (id, n) VALUES (1, 1), (2, 2), (3, 3);
+		SET time_zone = '+00:00'; INSERT INTO zoned (id, at) VALUES (1, '2020-01-01 23:00:00');
+		SQL
+	$flow->add_database->start->sync;
+	$flow->source->sql(<<~'SQL');
+		INSERT INTO t (id, n) VALUES (4, 4); UPDATE t SET note = 'x' WHERE id IN (1, 4);
+		UPDATE t SET id = 5 WHERE id = 2; DELETE FROM t WHERE id = 3;
+		SQL
+	my @pairs = map { [ $_, $_ ] } 'SELECT * FROM t', 'SELECT id, note, day FROM zoned';
+	$flow->converges('deletes, and updates of what no generated column reads', @pairs);
+	$flow->is($flow->events('reconcile'), '', 'are streamed from every server');
+	$flow->source->sql(q{UPDATE t SET n = 9 WHERE id = 1; SET time_zone = '+05:00'; UPDATE zoned SET note = 'x'});
+	$flow->converges('other updates change the generated columns', @pairs);
+	$flow->drop;
+	return;
+}
+
 sub hidden_columns ($server)
 {
 	my $flow = new_mysql_flow('hidden', $server);
@@ -273,6 +297,7 @@ for my $server (start_mysql_servers(mariadb => $options, mysql => $options))
 	character_sets($server);
 	hidden_columns($server);
 	generated_columns_left_out($server);
+	generated_columns_untouched($server);
 	invalid_values($server);
 }
 done_testing();

@@ -26,7 +26,13 @@ repl_mysql_read_table(MysqlSource *source, TableName name, bool *denied)
 
 	List *rows = repl_mysql_rows(control);
 
-	return rows == NIL ? NULL : repl_mysql_parse_definition(name, ((char **) linitial(rows))[1]);
+	if (rows == NIL)
+		return NULL;
+
+	MysqlTable *table = repl_mysql_parse_definition(name, ((char **) linitial(rows))[1]);
+
+	table->omits_generated = source->is_mariadb && repl_mysql_major(control) >= 11;
+	return table;
 }
 
 static char *

@@ -128,8 +128,27 @@ take_charset(Lexer *lexer)
 	return name;
 }
 
+/* Of char *: the names in the parentheses that the lexer stands at. */
+static List *
+names_in_expression(Lexer lexer)
+{
+	Lexer end = lexer;
+	List *names = NIL;
+
+	repl_lexer_skip(&end);
+	while (lexer.kind != TOKEN_END && lexer.start < end.start)
+	{
+		if (lexer.kind == TOKEN_NAME)
+			names = lappend(names, repl_lexer_text(&lexer));
+		else
+			repl_lexer_advance(&lexer);
+	}
+	return names;
+}
+
+/* Adds to "arguments" the names that a generated column reads. */
 static void
-parse_column(Lexer *lexer, MysqlColumn *column)
+parse_column(Lexer *lexer, MysqlColumn *column, List **arguments)
 {
 	*column = (MysqlColumn){.name = repl_lexer_text(lexer)};
 	repl_mysql_parse_type(lexer, column);
@@ -141,7 +160,12 @@ parse_column(Lexer *lexer, MysqlColumn *column)
 			column->charset_name = take_charset(lexer);
 		else if (repl_lexer_take(lexer, "NOT"))
 			column->not_null |= repl_lexer_is(lexer, "NULL");
-		else if (repl_lexer_take(lexer, "DEFAULT AS"))
+		else if (repl_lexer_take(lexer, "AS"))
+		{
+			column->has_default = column->is_generated = true;
+			*arguments = list_concat(*arguments, names_in_expression(*lexer));
+		}
+		else if (repl_lexer_take(lexer, "DEFAULT"))
 			column->has_default |= !repl_lexer_is(lexer, "NULL");
 		else
 			repl_lexer_skip(lexer);
@@ -239,12 +263,12 @@ parse_reference(Lexer *lexer, MysqlTable *table)
 }
 
 static void
-parse_item(Lexer *lexer, MysqlTable *table)
+parse_item(Lexer *lexer, MysqlTable *table, List **arguments)
 {
 	if (lexer->kind == TOKEN_NAME && table->ncolumns < MYSQL_MAX_COLUMNS)
 	{
 		table->columns = repalloc(table->columns, (table->ncolumns + 1) * sizeof(MysqlColumn));
-		parse_column(lexer, &table->columns[table->ncolumns++]);
+		parse_column(lexer, &table->columns[table->ncolumns++], arguments);
 	}
 	else if (repl_lexer_is(lexer, "PRIMARY UNIQUE KEY"))
 		parse_index(lexer, table);
@@ -279,11 +303,33 @@ parse_options(Lexer *lexer, MysqlTable *table)
 	return charset;
 }
 
+/* Each update computes them anew in its session's time zone, so a TIMESTAMP makes any one count. */
+static void
+mark_arguments(MysqlTable *table, List *names)
+{
+	bool depends_on_zone = false;
+
+	foreach_item (char, name, names)
+	{
+		int position = repl_mysql_find_column(table, name);
+
+		if (position >= 0)
+			table->columns[position].is_argument = true;
+	}
+	for (MysqlColumn *column = table->columns; column < table->columns + table->ncolumns; column++)
+		depends_on_zone |=
+			column->kind == COLUMN_TIMESTAMP && (column->is_argument || column->is_generated);
+	for (int i = 0; i < table->ncolumns; i++)
+		table->columns[i].is_argument =
+			depends_on_zone || (table->columns[i].is_argument && !table->columns[i].is_generated);
+}
+
 MysqlTable *
 repl_mysql_parse_definition(TableName name, const char *sql)
 {
 	Lexer lexer = repl_lexer_open(sql, strlen(sql));
 	MysqlTable *table = palloc(sizeof(MysqlTable));
+	List *arguments = NIL;
 
 	*table = (MysqlTable){.name = name, .engine = "", .columns = palloc(sizeof(MysqlColumn))};
 	if (!repl_lexer_take(&lexer, "CREATE") || !repl_lexer_take(&lexer, "TABLE"))
@@ -293,8 +339,9 @@ repl_mysql_parse_definition(TableName name, const char *sql)
 	}
 	repl_lexer_table(&lexer, NULL);
 	while (repl_lexer_take(&lexer, "( ,"))
-		parse_item(&lexer, table);
+		parse_item(&lexer, table, &arguments);
 	repl_lexer_take(&lexer, ")");
+	mark_arguments(table, arguments);
 
 	const char *charset = parse_options(&lexer, table);
 

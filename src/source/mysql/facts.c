@@ -153,11 +153,13 @@ columns_json(const MysqlTable *table, const List *ids)
 			columns,
 			psprintf("{\"id\":%d,\"name\":%s,\"type\":%s,\"typmod\":%d,\"not_null\":%s,"
 					 "\"remedy\":%s,\"declared\":%s,\"unsigned\":%s,\"charset\":%s,"
-					 "\"has_default\":%s}",
+					 "\"has_default\":%s,\"may_be_unsent\":%s,\"is_argument\":%s}",
 					 list_nth_int(ids, i), repl_document_quote(column->name), name, type.typmod,
 					 json_flag(column->not_null), repl_document_quote(type.remedy),
 					 repl_document_quote(column->type), json_flag(column->is_unsigned),
-					 repl_document_quote(column->charset_name), json_flag(column->has_default)));
+					 repl_document_quote(column->charset_name), json_flag(column->has_default),
+					 json_flag(column->is_generated && table->omits_generated),
+					 json_flag(column->is_argument)));
 	}
 	return psprintf("\"columns\":[%s],\"types\":{%s}", repl_text_join(columns, ",", false),
 					repl_text_join(types, ",", false));
@@ -220,6 +222,7 @@ read_column(JsonbContainer *object, MysqlTable *table, int position)
 	column->is_unsigned = repl_document_flag(object, "unsigned");
 	column->not_null = repl_document_flag(object, "not_null");
 	column->has_default = repl_document_flag(object, "has_default");
+	column->is_argument = repl_document_flag(object, "is_argument");
 	column->charset_name = repl_document_optional_text(object, "charset");
 	column->is_binary = repl_text_equal(column->charset_name, "binary");
 	column->table = table;

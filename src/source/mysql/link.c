@@ -169,6 +169,12 @@ repl_mysql_is_mariadb(Link *link)
 	return mariadb_connection(&link->mysql);
 }
 
+int
+repl_mysql_major(Link *link)
+{
+	return (int) (mysql_get_server_version(&link->mysql) / 10000);
+}
+
 static bool
 wants_tls(const MysqlEndpoint *endpoint)
 {

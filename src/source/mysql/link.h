@@ -53,6 +53,7 @@ extern _Noreturn void repl_mysql_fail_protocol(const MysqlEndpoint *endpoint, co
 extern Link *repl_mysql_connect(const MysqlEndpoint *endpoint, MemoryContext parent);
 extern void repl_mysql_disconnect(Link *link);
 extern bool repl_mysql_is_mariadb(Link *link);
+extern int repl_mysql_major(Link *link);
 /* Raises the latest error. */
 extern _Noreturn void repl_mysql_fail(Link *link);
 

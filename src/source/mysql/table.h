@@ -53,6 +53,8 @@ typedef struct MysqlColumn
 	bool is_binary;			  /* those are bytes */
 	Cell *labels;			  /* ENUM, SET; CELL_ABSENT where the catalog may have garbled one */
 	int nlabels;
+	bool is_generated;
+	bool is_argument; /* of generated columns; one of those is if any update may change it */
 
 	/* Only in the result of repl_mysql_facts(). */
 	struct MysqlTable *table;
@@ -95,10 +97,11 @@ typedef struct MysqlTable
 	const char *oddity; /* "view" or the like, if it is no plain table */
 	int ncolumns;
 	MysqlColumn *columns;
-	List *key;			/* of int: positions */
-	List *indexes;		/* of such lists */
-	List *references;	/* of Reference */
-	bool hides_columns; /* some index keeps one, which the log has after all others */
+	List *key;			  /* of int: positions */
+	List *indexes;		  /* of such lists */
+	List *references;	  /* of Reference */
+	bool hides_columns;	  /* some index keeps one, which the log has after all others */
+	bool omits_generated; /* from the log's updates and deletes */
 
 	/* Only in the result of repl_mysql_facts(), which lacks the indexes and references. */
 	MysqlSource *source;

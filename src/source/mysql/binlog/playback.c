@@ -146,10 +146,36 @@ mark_dependents(Stream *stream, const Watch *watch)
 	}
 }
 
+static bool
+changes_an_argument(const Playback *playback, const Watch *watch)
+{
+	for (int i = 0; i < Min(watch->table->ncolumns, watch->nfields); i++)
+		if (watch->table->columns[i].is_argument &&
+			may_differ(playback->old_values[i], playback->new_values[i]))
+			return true;
+	return false;
+}
+
+/* MariaDB logs no generated column of an update or delete, and the key finds the row without. */
+static bool
+can_do_without(const Playback *playback, const Watch *watch, int column)
+{
+	const Feed *feed = watch->feed;
+
+	if (!feed->table->columns[column].may_be_unsent || feed->whole_old_rows ||
+		feed->table->key == NIL || watch->table->columns[column].is_key)
+		return false;
+	if (playback->rows.change != CHANGE_UPDATE)
+		return playback->rows.change == CHANGE_DELETE;
+	return !watch->table->columns[column].is_argument && !changes_an_argument(playback, watch);
+}
+
 /* Returns NULL, or why the row cannot be told in full. */
 static const char *
 make_cells(Stream *stream, const Watch *watch, const LoggedValue *values, Cell *cells)
 {
+	CellState unsent = values == stream->playback.old_values ? CELL_ABSENT : CELL_UNCHANGED;
+
 	for (int i = 0; i < watch->table->ncolumns; i++)
 	{
 		const MysqlColumn *column = &watch->table->columns[i];
@@ -161,6 +187,8 @@ make_cells(Stream *stream, const Watch *watch, const LoggedValue *values, Cell *
 		else if (values[i].state == VALUE_WHOLE)
 			repl_binlog_require(
 				stream, repl_binlog_make_cell(column, &watch->fields[i], values[i], &cells[i]));
+		else if (values[i].state == VALUE_ABSENT && can_do_without(&stream->playback, watch, i))
+			cells[i] = (Cell){.state = unsent};
 		else if (values[i].state == VALUE_ABSENT)
 			return IMAGE_CAUSE;
 		else if (!repl_binlog_edit_json(column, stream->playback.old_cells[i], values[i],
