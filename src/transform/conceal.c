@@ -161,6 +161,8 @@ repl_conceal_plan(Pipeline *pipeline, const Shape *shape)
 	foreach_item (Formula, formula, pipeline->formulas)
 		for (int i = 0; i < list_length(formula->reads); i++)
 			formula->reads_hidden |= pipeline->inputs[list_nth_int(formula->reads, i)].is_hidden;
+	foreach_item (Formula, formula, pipeline->formulas)
+		repl_keyed_check_expression(formula->expression);
 	if (pipeline->transform.feed.hides_values)
 		pipeline->secret = repl_secret_read();
 

@@ -166,7 +166,7 @@ sub secrets ()
 	$_->sql("SELECT replication.set_masking_secret('$PHRASE')") for $one, $other;
 	is($one->sql($query), $other->sql($query), 'databases can share one');
 
-	$other->sql('CREATE ROLE definer LOGIN; CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw');
+	$other->sql('CREATE ROLE definer LOGIN');
 	like($other->as('definer')->error($query), qr/permission denied/, 'a role cannot test guesses');
 	$other->sql('CREATE SCHEMA definer AUTHORIZATION definer');
 	$other->as('definer')->sql(<<~'SQL');
@@ -180,8 +180,6 @@ sub secrets ()
 	my $pseudonym = $one->sql($query);
 	$other->wait_for('SELECT count(*) FROM replication.rejects', 1);
 	like($other->sql('SELECT key FROM replication.rejects'), qr/pseudonym (?!$pseudonym)/, 'nor by the rejects of a flow of its own');
-	$other->sql('GRANT USAGE ON FOREIGN SERVER s TO definer');
-	like($other->as('definer')->error($query), qr/permission denied/, 'nor because it may use some server');
 	return;
 }
 
@@ -189,7 +187,7 @@ sub owners ()
 {
 	my $flow = new_flow('owners');
 	my ($source, $target) = ($flow->source, $flow->target);
-	$source->sql('CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)');
+	$source->sql('CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE TABLE other (id int)');
 	$target->sql(<<~'SQL');
 		CREATE ROLE feeder LOGIN;
 		GRANT USAGE ON FOREIGN SERVER owners TO feeder;
@@ -199,16 +197,22 @@ sub owners ()
 	my $add = sub ($value) {
 		"SELECT replication.add_table('own', 'public.t', key => '{id}', projection => '$value AS id')";
 	};
-	$feeder->sql(q{SELECT replication.create_flow('own', source => 'owners', target_schema => 'own')});
-	like($feeder->error($add->('pseudonym(1)::int + id')), qr/permission denied to use the masking secret/,
-		'a table that cannot be added tests no guess');
-	$target->sql('CREATE SCHEMA own AUTHORIZATION feeder');
+	$flow->add_table('public.t', projection => 'pseudonym(id) AS id')->start->sync;
+	$target->sql('GRANT SELECT ON t TO feeder; CREATE SCHEMA own AUTHORIZATION feeder');
+	$feeder->sql(<<~'SQL');
+		SELECT replication.create_flow('own', source => 'owners', target_schema => 'own');
+		SELECT replication.add_table('own', 'public.other', projection => 'mask(id) AS id');
+		SQL
+	my $denied = qr/permission denied to use the masking secret.*GRANT USAGE/s;
+	like($feeder->error('SELECT FROM t WHERE id = replication.pseudonym(1)'), $denied,
+		q{a flow of its own does not let a role test guesses at another's values});
+	like($feeder->error($add->($_)), $denied, "nor does a projection with $_")
+	  for 'pseudonym(1)::int + id', 'pseudonym(id)', 'mask_number(id)';
+
+	$target->sql('GRANT USAGE ON TYPE replication.masking TO feeder');
 	$feeder->sql($add->('mask_number(id, 0.05) AS n, mask_date(current_date + id, 9) AS d, pseudonym(id)') . q{; SELECT replication.start_flow('own')});
 	$feeder->sql(q{CALL replication.wait_for_sync('own')});
-	my $lookup = 'SELECT count(*) FROM own.t WHERE id = replication.pseudonym(1)';
-	is($feeder->sql($lookup), 1, q{a flow's owner needs no grant});
-	my $alter = q{replication.alter_table('own', 'public.t', filter => 'true')};
-	like($feeder->sql("BEGIN; SELECT $alter; $lookup; ROLLBACK"), qr/1\z/, 'also while it alters the table');
+	is($feeder->sql('SELECT count(*) FROM own.t JOIN t USING (id)'), 1, 'with the grant it masks, and joins survive');
 	$feeder->sql(q{SELECT replication.drop_flow('own')});
 	return $flow->drop;
 }

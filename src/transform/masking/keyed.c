@@ -2,9 +2,9 @@
  * keyed.c
  *	  Keyed hashes, and who may compute them.
  *
- * Whoever can call a keyed function can try values until one gives what a target holds.  So the
- * roles that only read targets may not, unless they are granted the right.  USAGE on a server is
- * not enough, since readers of foreign tables have that.
+ * Whoever can call a keyed function, be it in a projection, can try values until one gives what a
+ * target holds.  So only the database's owner may, and those who are granted the right.  A key for
+ * each role would not do: indexes and derived tables rely on these functions being immutable.
  */
 #include "postgres.h"
 
@@ -12,15 +12,15 @@
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
 #include "common/hmac.h"
-#include "foreign/foreign.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "catalog/flow_servers.h"
 #include "support/support.h"
 #include "transform/masking/keyed.h"
 
@@ -77,28 +77,6 @@ repl_keyed_pseudonym(KeyedHash hash)
 }
 
 static bool
-has_usage(PGFunction has_privilege, Oid object)
-{
-	return DatumGetBool(
-		DirectFunctionCall2(has_privilege, ObjectIdGetDatum(object), CStringGetTextDatum("USAGE")));
-}
-
-static bool
-feeds_through_a_server(void)
-{
-	List *names = repl_flow_servers(GetUserId());
-
-	foreach_item (char, name, names)
-	{
-		Oid server = get_foreign_server_oid(name, true);
-
-		if (OidIsValid(server) && has_usage(has_server_privilege_id, server))
-			return true;
-	}
-	return false;
-}
-
-static bool
 owns_database(void)
 {
 	return has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER);
@@ -107,15 +85,52 @@ owns_database(void)
 static bool
 was_granted(void)
 {
-	return has_usage(has_type_privilege_id,
-					 GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("masking"),
-									 ObjectIdGetDatum(get_namespace_oid("replication", false))));
+	Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("masking"),
+							   ObjectIdGetDatum(get_namespace_oid("replication", false)));
+
+	return DatumGetBool(DirectFunctionCall2(has_type_privilege_id, ObjectIdGetDatum(type),
+											CStringGetTextDatum("USAGE")));
 }
 
 bool
 repl_keyed_is_allowed(void)
 {
-	return owns_database() || was_granted() || feeds_through_a_server();
+	return owns_database() || was_granted();
+}
+
+static void
+require_permission(void)
+{
+	if (!repl_keyed_is_allowed())
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied to use the masking secret"),
+			errdetail("With it, a role can test guesses at all masked values of this database."),
+			errhint("GRANT USAGE ON TYPE replication.masking TO %s.",
+					quote_identifier(GetUserNameFromId(GetUserId(), false))));
+}
+
+static bool
+is_keyed(Oid function, void *unused)
+{
+	const char *name = get_func_name(function);
+
+	return get_func_namespace(function) == get_namespace_oid("replication", false) &&
+		   (strcmp(name, "pseudonym") == 0 || strncmp(name, "mask_", strlen("mask_")) == 0);
+}
+
+static bool
+calls_keyed(Node *node, void *unused)
+{
+	return node != NULL && (check_functions_in_node(node, is_keyed, NULL) ||
+							expression_tree_walker(node, calls_keyed, NULL));
+}
+
+void
+repl_keyed_check_expression(Node *expression)
+{
+	if (calls_keyed(expression, NULL))
+		require_permission();
 }
 
 const Secret *
@@ -130,12 +145,7 @@ repl_keyed_secret(FunctionCallInfo fcinfo)
 
 	if (likely(permit->role == GetUserId()))
 		return &permit->secret;
-	if (!repl_keyed_is_allowed())
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to use the masking secret"),
-				errdetail("With it, a role can test guesses at masked values."),
-				errhint("GRANT USAGE ON TYPE replication.masking TO %s.",
-						quote_identifier(GetUserNameFromId(GetUserId(), false))));
+	require_permission();
 	*permit = (Permit){GetUserId(), repl_secret_read()};
 	return &permit->secret;
 }

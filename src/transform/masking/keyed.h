@@ -7,6 +7,7 @@
 
 #include "common/sha2.h"
 #include "fmgr.h"
+#include "nodes/nodes.h"
 
 #include "catalog/secret.h"
 
@@ -28,6 +29,8 @@ extern char *repl_keyed_pseudonym(KeyedHash hash);
 
 /* May the current role use the secret? */
 extern bool repl_keyed_is_allowed(void);
+/* Raises the error now that a keyed function in it would raise for the first row. */
+extern void repl_keyed_check_expression(Node *expression);
 /* For an SQL function; raises an error unless it may. */
 extern const Secret *repl_keyed_secret(FunctionCallInfo fcinfo);
 
