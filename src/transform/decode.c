@@ -209,6 +209,10 @@ explain_failure(void *arg)
 
 	if (ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION)
 		errhint("%s", remedy_for(decoder, geterrcode()));
+	if (decoder->column != NULL && repl_error_is_about_data(geterrcode()) &&
+		geterrcode() != ERRCODE_CHARACTER_NOT_IN_REPERTOIRE &&
+		geterrcode() != ERRCODE_UNTRANSLATABLE_CHARACTER)
+		err_generic_string(PG_DIAG_COLUMN_NAME, decoder->column);
 	repl_error_name_part(decoder->label);
 }
 

@@ -48,6 +48,7 @@ typedef struct Decoder
 	FmgrInfo call;		/* of whichever of the two was needed last */
 	const char *label;	/* names the column in errors */
 	const char *remedy; /* optional, for those errors */
+	const char *column; /* optional: their column field, if text would do in the type's place */
 	bool conceals;		/* they must not show the value */
 } Decoder;
 

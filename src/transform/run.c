@@ -76,6 +76,9 @@ plan_basis(Pipeline *pipeline)
 void
 repl_steps_plan(Pipeline *pipeline)
 {
+	for (int i = 0; i < pipeline->table->ncolumns; i++)
+		if (!pipeline->inputs[i].in_formula)
+			pipeline->inputs[i].decoder.column = pipeline->table->columns[i].name;
 	plan_basis(pipeline);
 	pipeline->steps[WHOLE_ROW] = plan_part(pipeline, WHOLE_ROW);
 	pipeline->steps[KEY_ONLY] = plan_part(pipeline, KEY_ONLY);

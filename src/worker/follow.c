@@ -10,6 +10,7 @@
 #include "flow/queue.h"
 #include "support/support.h"
 #include "worker/run.h"
+#include "worker/stopgap.h"
 
 #define ROWS_MAY_HAVE_CHANGED "DDL on the source may have changed rows"
 
@@ -127,6 +128,10 @@ repl_follow_table(Run *run, FlowTable *table, Route *old, SourceTable *now)
 {
 	SourceTable *before =
 		table->description == NULL ? NULL : repl_description_parse(table->description);
+
+	if (before != NULL)
+		now = repl_stopgap_carry_over(before, now);
+
 	Drift drift =
 		before == NULL ? DRIFT_ROWS : run->source->methods->drift(run->source, before, now);
 	bool is_another = before != NULL && strcmp(before->id, now->id) != 0;

@@ -9,6 +9,7 @@
 
 #include "support/support.h"
 #include "worker/run.h"
+#include "worker/stopgap.h"
 
 static Route *
 blamed_route(const Run *run, const Fault *fault)
@@ -57,13 +58,44 @@ bypass_voided_change(Run *run, FlowTable *table)
 	return true;
 }
 
+static bool
+is_with_job(const Run *run, int id)
+{
+	foreach_item (FlowTable, table, run->tables)
+		if (table->id == id)
+			return table->progress.phase == PHASE_SYNCING;
+	return false;
+}
+
+/* Nothing that is done on the source mends a value that is in the backlog. */
+static void
+advise_on_backlog(Fault fault)
+{
+	strlcpy(
+		fault.remedy,
+		"If the value is from before a change of its column's type, take the expressions that "
+		"read the column out of the projection with alter_table, resume_flow, and put them back "
+		"once the flow is in sync. Or else on_error => 'quarantine' leaves such versions out.",
+		sizeof(fault.remedy));
+	repl_fault_raise(&fault);
+}
+
+/* A quarantine lets such an error through only if a stopgap may help. */
+static bool
+read_as_text(Run *run, Route *route, const char *column)
+{
+	return (run->flow->quarantine || repl_stopgap_may_help(run, route, column)) &&
+		   repl_stopgap_begin(run, route, column, false);
+}
+
 /* Only the table at fault follows its DDL early, as the others may have changes before theirs. */
 static bool
-mend_route(Run *run, Route *route, int code)
+mend_route(Run *run, Route *route, int code, const char *column)
 {
 	FlowTable *table = route->table;
 
-	return repl_survey_route(run, route, true) ||
+	return repl_stopgap_begin(run, route, column, true) || repl_survey_route(run, route, true) ||
+		   read_as_text(run, route, column) ||
 		   (repl_error_is_about_data(code) && bypass_bad_change(run, table)) ||
 		   (is_unreadable_value(code) && bypass_voided_change(run, table));
 }
@@ -84,6 +116,9 @@ repl_recover(Run *run, const Fault *fault)
 {
 	int code = fault->sqlerrcode;
 	bool rescans = code == ERRCODE_REPL_RESCAN;
+	/* A job reads only present values, which no stopgap would get past. */
+	bool is_streamed = !is_with_job(run, fault->table);
+	const char *column = is_streamed && fault->column[0] != '\0' ? fault->column : NULL;
 
 	if (!rescans && (repl_error_is_passing(code) || code == ERRCODE_REPL_HELD))
 		return false;
@@ -101,7 +136,10 @@ repl_recover(Run *run, const Fault *fault)
 	if (rescans)
 		repl_survey_source(run, true);
 	else if (!recovered && route != NULL)
-		recovered = mend_route(run, route, code);
+		recovered = mend_route(run, route, code, column);
+	if (!recovered && route != NULL && is_streamed && is_unreadable_value(code) &&
+		repl_stopgap_may_be_due(run, route->table))
+		advise_on_backlog(*fault);
 	repl_transaction_commit();
 	return recovered;
 }

@@ -11,6 +11,7 @@
 
 #include "support/support.h"
 #include "worker/run.h"
+#include "worker/stopgap.h"
 
 void
 repl_review_loaded_tables(Run *run)
@@ -119,6 +120,7 @@ repl_review_end(Run *run)
 	resetStringInfo(&run->review_barrier);
 	if (run->streams)
 		run->source->methods->probe(run->source, run->position.data);
+	repl_stopgaps_end(run);
 
 	bool differed = repl_survey_source(run, true);
 

@@ -293,9 +293,19 @@ repl_report_blocker(const char *blocker)
 	repl_shared_unlock();
 }
 
+/* The server names a column only together with its table. */
+const char *
+repl_undecoded_column(const ErrorData *error)
+{
+	return error->table_name == NULL ? error->column_name : NULL;
+}
+
 void
 repl_fault_capture(Fault *fault, const ErrorData *error)
 {
+	const char *column = repl_undecoded_column(error);
+
+	copy_clipped(fault->column, sizeof(fault->column), column != NULL ? column : "");
 	fault->sqlerrcode = error->sqlerrcode;
 	fault->table = repl_route_take_blame();
 	fault->earliest_retry = repl_retry_earliest();

@@ -47,6 +47,7 @@ typedef struct Fault
 {
 	int sqlerrcode; /* 0 for none */
 	int table;
+	char column[NAMEDATALEN]; /* that could not be decoded, or empty */
 	TimestampTz earliest_retry;
 	char text[2048];
 	char remedy[512];
@@ -158,6 +159,8 @@ extern void repl_report_blocker(const char *blocker);
 /* For the lag.  The target has all that the source had at "as_of", which may be 0. */
 extern void repl_report_caught_up(bool caught_up, TimestampTz as_of);
 
+/* The source column whose type has refused a value that is only copied, or NULL. */
+extern const char *repl_undecoded_column(const ErrorData *error);
 extern void repl_fault_capture(Fault *fault, const ErrorData *error);
 
 #endif /* REPL_SHARED_H */

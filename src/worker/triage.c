@@ -10,6 +10,7 @@
 #include "flow/quarantine.h"
 #include "support/support.h"
 #include "worker/run.h"
+#include "worker/stopgap.h"
 
 typedef struct Conversion
 {
@@ -40,6 +41,7 @@ try_converting(Run *run, Triage *triage, Conversion *conversion)
 
 	/* A new enum label looks like bad data until its DDL is followed. */
 	if (!repl_error_is_about_data(error->sqlerrcode) ||
+		repl_stopgap_may_help(run, conversion->route, repl_undecoded_column(error)) ||
 		(triage->surveyed != transaction && repl_survey_route(run, conversion->route, false)))
 		ReThrowError(error);
 	triage->surveyed = transaction;
