@@ -65,7 +65,7 @@ sub keyless_row ($capture)
 	my $flow = new_flow('keyless', capture => $capture);
 	$flow->source->sql(q{CREATE TABLE t (tags int[], n int, code text); INSERT INTO t VALUES ('{1,2}', 0, 'a')});
 	$flow->add_table('public.t', projection => '*, 1 / n AS share')->start;
-	$flow->fails_with(qr/\(tags, n, code\)=\(\?, 0, a\)/, 'a row without a key is named by the values that can be read');
+	$flow->fails_with(qr/\(tags, n, code\)=\(\{1,2\}, 0, a\)/, 'a row without a key is named by its values');
 	return $flow->finish;
 }
 
