@@ -4,7 +4,7 @@
  *
  * A chunk is a format version, its columns, and then changes: kind, stamp, which rows follow, and
  * those rows.  It names its columns because DDL may change the layout while it waits.  Values are
- * in this cluster's own form, like those on a heap page.
+ * in this cluster's own form, like those on a heap page.  A gap has its cause in place of rows.
  */
 #include "postgres.h"
 
@@ -19,6 +19,7 @@
 #define HAS_OLD_ROW 0x01
 #define HAS_NEW_ROW 0x02
 #define ROWS_ARE_ONE 0x04
+#define IS_GAP 0x08
 
 #define PUT(chunk, value) appendBinaryStringInfo(chunk, (const char *) &(value), sizeof(value))
 #define TAKE(cursor, value) (memcpy(&(value), cursor, sizeof(value)), (cursor) += sizeof(value))
@@ -39,6 +40,17 @@ put_header(StringInfo chunk, const Layout *layout)
 	}
 }
 
+static void
+begin_entry(StringInfo chunk, const Layout *layout, ChangeKind kind, int rows, Stamp stamp)
+{
+	if (chunk->len == 0)
+		put_header(chunk, layout);
+	appendStringInfoChar(chunk, (char) kind);
+	appendStringInfoChar(chunk, (char) rows);
+	PUT(chunk, stamp.transaction);
+	PUT(chunk, stamp.time);
+}
+
 void
 repl_chunk_add(StringInfo chunk, const Layout *layout, const Change *change, Stamp stamp)
 {
@@ -46,16 +58,19 @@ repl_chunk_add(StringInfo chunk, const Layout *layout, const Change *change, Sta
 
 	if (change->old_row != NULL)
 		rows |= change->old_row == change->new_row ? ROWS_ARE_ONE : HAS_OLD_ROW;
-	if (chunk->len == 0)
-		put_header(chunk, layout);
-	appendStringInfoChar(chunk, (char) change->kind);
-	appendStringInfoChar(chunk, (char) rows);
-	PUT(chunk, stamp.transaction);
-	PUT(chunk, stamp.time);
+	begin_entry(chunk, layout, change->kind, rows, stamp);
 	if (rows & HAS_OLD_ROW)
 		repl_row_write(layout, change->old_row, chunk);
 	if (rows & HAS_NEW_ROW)
 		repl_row_write(layout, change->new_row, chunk);
+	SET_VARSIZE(chunk->data, chunk->len);
+}
+
+void
+repl_chunk_add_gap(StringInfo chunk, const Layout *layout, const char *cause, Stamp stamp)
+{
+	begin_entry(chunk, layout, CHANGE_UPDATE, IS_GAP, stamp);
+	appendBinaryStringInfo(chunk, cause, (int) strlen(cause) + 1);
 	SET_VARSIZE(chunk->data, chunk->len);
 }
 
@@ -150,7 +165,8 @@ take_row(char **cursor, const Layout *written, const Layout *layout, const int *
 }
 
 void
-repl_chunk_read(const bytea *chunk, const Layout *layout, ChangeCallback callback, void *arg)
+repl_chunk_read(const bytea *chunk, const Layout *layout, ChangeCallback callback,
+				GapCallback on_gap, void *arg)
 {
 	char *cursor = VARDATA(chunk);
 	const char *end = (const char *) chunk + VARSIZE(chunk);
@@ -167,6 +183,12 @@ repl_chunk_read(const bytea *chunk, const Layout *layout, ChangeCallback callbac
 
 		TAKE(cursor, stamp.transaction);
 		TAKE(cursor, stamp.time);
+		if (rows & IS_GAP)
+		{
+			on_gap(arg, cursor, stamp);
+			cursor += strlen(cursor) + 1;
+			continue;
+		}
 		if (rows & HAS_OLD_ROW)
 			change.old_row = take_row(&cursor, &written, layout, places);
 		if (rows & HAS_NEW_ROW)

@@ -3,7 +3,8 @@
  *	  Applies the changes that waited for a table.
  *
  * This is where load and stream join.  A snapshot contains, of each row's changes, an unbroken run
- * from the first, so the rest can be applied on top of it.
+ * from the first, so the rest can be applied on top of it.  Likewise a gap in a transaction that
+ *the snapshot contains does no harm.
  */
 #include "postgres.h"
 
@@ -23,6 +24,8 @@ typedef struct Replay
 	Delivery *delivery;
 	uint64 transaction;
 	bool wanted; /* that transaction is */
+	bool has_gap;
+	bool gives_up; /* later changes may not fit, and a reconcile will bring their effect */
 	Counts counts;
 } Replay;
 
@@ -73,13 +76,26 @@ replay_change(void *arg, const Change *change, Stamp stamp)
 		replay->transaction = stamp.transaction;
 		replay->wanted = is_wanted(replay, stamp.transaction);
 	}
-	if (!replay->wanted)
+	if (!replay->wanted || replay->gives_up)
 		return;
 	repl_counts_add(&replay->counts, change, stamp);
 	repl_delivery_add(replay->delivery, change, stamp);
 }
 
-char *
+static void
+replay_gap(void *arg, const char *cause, Stamp stamp)
+{
+	Replay *replay = arg;
+	const Route *route = replay->route;
+
+	if (replay->has_gap || !is_wanted(replay, stamp.transaction))
+		return;
+	replay->has_gap = true;
+	replay->gives_up = !repl_table_needs_every_change(route->table);
+	repl_event(route->flow, route->table->label, "reconcile", cause);
+}
+
+Replayed
 repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 {
 	bool overlaps =
@@ -92,23 +108,28 @@ repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 	int64 cursor = 0;
 	bytea *chunk;
 
-	while ((chunk = repl_queue_next(route->table->id, &cursor)) != NULL)
+	while (!replay.gives_up && (chunk = repl_queue_next(route->table->id, &cursor)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
-		repl_chunk_read(chunk, route->layout, replay_change, &replay);
+		repl_chunk_read(chunk, route->layout, replay_change, replay_gap, &replay);
 		if (repl_delivery_memory(replay.delivery) > repl_window_memory())
 			repl_delivery_relieve(replay.delivery);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
+	if (replay.gives_up)
+	{
+		repl_delivery_discard(replay.delivery);
+		return (Replayed){.has_gap = true};
+	}
 
 	char *unsettled = repl_delivery_finish(replay.delivery);
 
 	if (replay.counts.last_change != 0)
 		repl_table_count_changes(route->table->id, &replay.counts);
 	repl_counts_sum(throughput, &replay.counts);
-	return unsettled;
+	return (Replayed){unsettled, replay.has_gap};
 }
 
 static bool

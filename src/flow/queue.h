@@ -10,11 +10,17 @@
 extern void repl_counts_add(Counts *counts, const Change *change, Stamp stamp);
 extern void repl_counts_sum(Counts *sum, const Counts *part);
 
+typedef struct Replayed
+{
+	char *unsettled; /* as from repl_delivery_finish() */
+	bool has_gap;	 /* so the table needs a reconcile, and the events say so */
+} Replayed;
+
 /*
  * Applies the queued changes that the table's applied snapshot does not contain, and that
- * "snapshot" does, if given.  They stay queued.  Returns as repl_delivery_finish() does.
+ * "snapshot" does, if given.  They stay queued.
  */
-extern char *repl_queue_replay(Route *route, const char *snapshot, Counts *throughput);
+extern Replayed repl_queue_replay(Route *route, const char *snapshot, Counts *throughput);
 /*
  * For a table that needs every change, before it follows the description "next".  If that gives a
  * column another type, the queue is applied and emptied while the target can still hold its values.

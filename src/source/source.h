@@ -198,7 +198,8 @@ typedef enum SourceEventKind
 	EVENT_BOUNDARY, /* all that was read so far is one committed state; position() has moved */
 	EVENT_LAYOUT,	/* feed's table no longer matches its description: describe it again and call
 					 * set_feeds(); the change comes next, mapped by column name if need be */
-	EVENT_UNSEEN	/* feed's table changed in a way that the events do not tell in full */
+	EVENT_UNSEEN	/* feed's table changed in a way that the events do not tell in full; the stamp
+					 * is that of the one transaction that did so, or zero */
 } SourceEventKind;
 
 /* Belongs to the source, and lives until the next read(). */

@@ -180,14 +180,16 @@ repl_phase_join(Run *run)
 			continue;
 		replay_snapshot(run, route);
 
-		char *unsettled = repl_queue_replay(route, NULL, &run->throughput);
+		Replayed replayed = repl_queue_replay(route, NULL, &run->throughput);
 
 		repl_queue_clear(table->id);
 		route->queued_bytes = 0;
 		table->progress.snapshot = table->progress.applied_snapshot = NULL;
 		table->progress.barrier = NULL;
 		repl_phase_set(table, PHASE_REPLICATING);
-		repl_phase_repair_unsettled(run, table, unsettled);
+		if (replayed.has_gap)
+			repl_phase_resync(run, table, RESYNC_GAP, NULL);
+		repl_phase_repair_unsettled(run, table, replayed.unsettled);
 
 		/* The position may be ahead of the stored one, which lies before the barrier. */
 		repl_flow_store_position(run->flow->id, run->position.data, 0);

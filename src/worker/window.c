@@ -186,9 +186,12 @@ deliver(Window *window, Lane *lane, const Change *change, Stamp stamp)
 	repl_delivery_add(lane->delivery, change, stamp);
 }
 
-static void
-enqueue(Window *window, Lane *lane, const Change *change, Stamp stamp)
+/* One that has room for more. */
+static StringInfo
+chunk_of(Window *window, Lane *lane)
 {
+	if (lane->chunk.data != NULL && lane->chunk.len >= CHUNK_BYTES)
+		put_chunk(lane);
 	if (lane->chunk.data == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(window->context);
@@ -196,18 +199,49 @@ enqueue(Window *window, Lane *lane, const Change *change, Stamp stamp)
 		initStringInfo(&lane->chunk);
 		MemoryContextSwitchTo(caller);
 	}
-	repl_chunk_add(&lane->chunk, lane->route->layout, change, stamp);
-	if (lane->chunk.len >= CHUNK_BYTES)
-		put_chunk(lane);
+	return &lane->chunk;
 }
 
-/* A table that misses changes anyway may as well miss those that are not yet written. */
-static void
-resync_in_window(Window *window, Route *route, Resync cause, const char *why)
+static bool
+wants_no_changes(const FlowTable *table)
 {
+	return table->progress.phase == PHASE_PENDING && !table->progress.intact;
+}
+
+/* Has it a snapshot to come or to join, which may contain a transaction that we cannot follow? */
+static bool
+may_outgrow_gap(const FlowTable *table)
+{
+	Phase phase = table->progress.phase;
+
+	return (phase == PHASE_PENDING || phase == PHASE_SYNCING || phase == PHASE_JOINING) &&
+		   table->load_type != LOAD_DELTA_ONLY && !table->reads_events;
+}
+
+/*
+ * A gap does not cut a sync short.  If they keep coming none would ever end, and the one that is
+ * under way may be about to remove their cause, by having the source send whole rows.
+ */
+static void
+take_gap(Window *window, const SourceEvent *event, Resync cause, const char *why)
+{
+	Route *route = event->feed->owner;
+
+	if (wants_no_changes(route->table))
+		return;
+	window->has_changes = true;
+	if (event->stamp.transaction != 0 && may_outgrow_gap(route->table))
+	{
+		Lane *lane = lane_of(window, route);
+
+		repl_chunk_add_gap(chunk_of(window, lane), route->layout, why, event->stamp);
+		measure_lane(window, lane);
+		return;
+	}
+
+	/* A table that misses changes anyway may as well miss those that are not yet written. */
 	close_lane(window, route, !repl_table_needs_every_change(route->table));
 	repl_phase_resync(window->run, route->table, cause, why);
-	window->has_changes = true;
 }
 
 static bool
@@ -219,7 +253,7 @@ convert(Window *window, Route *route, const SourceEvent *event, Change *change)
 	Outcome outcome = repl_triage(window->run, &lane_of(window, route)->triage, event, change);
 
 	if (outcome == OUTCOME_RECONCILE)
-		resync_in_window(window, route, RESYNC_LAYOUT, "a row in quarantine was changed");
+		take_gap(window, event, RESYNC_LAYOUT, "a row in quarantine was changed");
 	return outcome == OUTCOME_CHANGE;
 }
 
@@ -231,7 +265,7 @@ take_change(Window *window, const SourceEvent *event)
 	Change change;
 
 	window->at_boundary = false;
-	if (progress->phase == PHASE_PENDING && !progress->intact)
+	if (wants_no_changes(route->table))
 		return;
 	window->has_changes = true;
 	if (event->stamp.transaction != window->stamp.transaction)
@@ -246,7 +280,7 @@ take_change(Window *window, const SourceEvent *event)
 		!window->holds_back && !route->target.is_foreign)
 		deliver(window, lane, &change, event->stamp);
 	else
-		enqueue(window, lane, &change, event->stamp);
+		repl_chunk_add(chunk_of(window, lane), route->layout, &change, event->stamp);
 	window->must_last |= route->target.is_foreign;
 	measure_lane(window, lane);
 }
@@ -343,8 +377,8 @@ read_window(Window *window)
 				take_layout(window, event->feed->owner);
 				break;
 			case EVENT_UNSEEN:
-				resync_in_window(window, event->feed->owner, RESYNC_GAP,
-								 event->cause != NULL ? event->cause : UNSEEN_CAUSE);
+				take_gap(window, event, RESYNC_GAP,
+						 event->cause != NULL ? event->cause : UNSEEN_CAUSE);
 				break;
 		}
 	}

@@ -75,6 +75,29 @@ sub alter_under_writes ($capture)
 	return $flow->finish;
 }
 
+# Until the source sends whole rows, no update can be followed.  The open transaction makes that last.
+sub filter_for_busy_table ($capture)
+{
+	my $flow = running_flow('busy', $capture);
+	$flow->source->sql('CREATE TABLE price (id int PRIMARY KEY, n int); INSERT INTO price VALUES (1, 0)');
+	$flow->add_table('public.price', write_mode => 'history')->sync;
+	my $open = $flow->source->session('BEGIN; SELECT FROM item, price');
+	my $writers = $flow->source->start_writers(
+		"UPDATE item SET n = n + 1 WHERE id = 1;\nUPDATE price SET n = n + 1;\n", qw(--rate 300));
+	$flow->call('alter_table', source_table => "public.$_", filter => 'id < 10') for qw(item price);
+	$flow->wait_for_state('waiting') if $capture eq 'log';
+	$open->quit;
+	$flow->sync;
+	$writers->stop;
+	$flow->converges(
+		'a filter is added while updates keep coming',
+		[ 'SELECT * FROM item WHERE id < 10', 'TABLE item' ],
+		[ 'TABLE price', 'SELECT id, n FROM price WHERE valid_to IS NULL' ]);
+	$flow->is($flow->target->sql(q{SELECT count(*) < 10 FROM replication.events WHERE event = 'reconcile'}),
+		't', 'without an event for each');
+	return $flow->finish;
+}
+
 sub paused_table ($capture)
 {
 	my $flow = running_flow('held', $capture);
@@ -143,7 +166,7 @@ sub decoded_before_visible ()
 
 for my $capture (captures())
 {
-	$_->($capture) for \&add_under_writes, \&alter_under_writes, \&paused_table;
+	$_->($capture) for \&add_under_writes, \&alter_under_writes, \&filter_for_busy_table, \&paused_table;
 	decoded_before_visible() if $capture eq 'log';
 }
 done_testing();

@@ -53,7 +53,7 @@ put_records(Sink *sink, const SinkTable *table, const ParcelBounds *bounds)
 		CHECK_FOR_INTERRUPTS();
 		shipment.sequence = number;
 		bytes += VARSIZE(records);
-		repl_chunk_read(records, table->layout, put_record, &shipment);
+		repl_chunk_read(records, table->layout, put_record, NULL, &shipment);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);

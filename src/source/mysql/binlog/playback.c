@@ -22,7 +22,8 @@ static bool
 give_up(Stream *stream, Watch *watch, const char *cause)
 {
 	watch->unseen = stream->playback.stamp.transaction;
-	stream->event = (SourceEvent){EVENT_UNSEEN, watch->feed, .cause = cause};
+	stream->event =
+		(SourceEvent){EVENT_UNSEEN, watch->feed, .stamp = stream->playback.stamp, .cause = cause};
 	return true;
 }
 
