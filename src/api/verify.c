@@ -157,6 +157,8 @@ judge_table(const Verification *verification, FlowTable *table)
 	TableCheck check = {.verification = verification, .table = table};
 	ErrorData *error = repl_rehearse(compare_table, &check);
 
+	if (error != NULL && error->sqlerrcode == ERRCODE_REPL_RESCAN)
+		error->hint = "Call verify again once the flow runs, and has followed that.";
 	if (error != NULL)
 		ReThrowError(error);
 	return make_verdict(table, check.found);

@@ -198,6 +198,14 @@ remedy_for(const Decoder *decoder, int code)
 	return "Correct the value on the source, or leave the column out with exclude_columns.";
 }
 
+/* As a regclass or the like may. */
+static bool
+names_missing_object(int code)
+{
+	return code == ERRCODE_UNDEFINED_TABLE || code == ERRCODE_UNDEFINED_OBJECT ||
+		   code == ERRCODE_UNDEFINED_FUNCTION || code == ERRCODE_UNDEFINED_SCHEMA;
+}
+
 static void
 explain_failure(void *arg)
 {
@@ -209,6 +217,9 @@ explain_failure(void *arg)
 
 	if (ERRCODE_TO_CATEGORY(geterrcode()) == ERRCODE_DATA_EXCEPTION)
 		errhint("%s", remedy_for(decoder, geterrcode()));
+	else if (names_missing_object(geterrcode()))
+		errhint("The value names an object that this database lacks. Create it, or leave the "
+				"column out with exclude_columns.");
 	if (decoder->column != NULL && repl_error_is_about_data(geterrcode()) &&
 		geterrcode() != ERRCODE_CHARACTER_NOT_IN_REPERTOIRE &&
 		geterrcode() != ERRCODE_UNTRANSLATABLE_CHARACTER)

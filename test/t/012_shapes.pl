@@ -182,6 +182,12 @@ sub other_types ()
 	my $filter = q{mail::text = 'a' AND size IN ('large') AND rank <> 'low'};
 	$flow->add_table('t', filter => $filter)->add_table('u', filter => q{word > 'a' COLLATE "C"})->start;
 	$flow->converges('the remedies work', [ "SELECT * FROM t WHERE $filter", 'TABLE t' ]);
+
+	$flow->pause->source->sql(q{CREATE VIEW only_there AS SELECT; ALTER TABLE u ALTER word TYPE varchar});
+	$flow->refuses('verify', {}, qr/once the flow runs/, 'verify says that a paused flow has DDL to follow');
+	$flow->resume->source->sql(q{CREATE TABLE r AS SELECT 'only_there'::regclass});
+	$flow->add_table('r')->fails_with(qr/only_there/, 'a regclass needs its table');
+	$flow->like($flow->status('remedy'), qr/Create it, or leave the column out/, 'as the remedy says');
 	return $flow->finish;
 }
 
