@@ -215,18 +215,30 @@ inherit_sequences(const Handover *handover)
 	}
 }
 
-/* Users' own tables are as they want them, and any but a mirror has more rows than its source. */
 static List *
-missing_rules(const Handover *handover)
+source_rules(const Handover *handover, bool of_created)
 {
 	const Flow *flow = handover->visit.flow;
 	Source *source = handover->visit.source;
 	List *feeds = NIL;
 
 	foreach_item (Route, route, handover->routes)
-		if (route->target.created && route->target.mode == WRITE_MIRROR && flow->origin == NULL)
+		if (route->target.created == of_created && repl_target_is_replica(&route->target))
 			feeds = lappend(feeds, route->feed);
 	return feeds == NIL ? NIL : source->methods->rules(source, feeds, flow->target_schema != NULL);
+}
+
+/* A user's own table lacks the rules of the columns that were added to it; its types are theirs. */
+static List *
+missing_rules(const Handover *handover)
+{
+	List *of_own = source_rules(handover, false);
+	List *rules = NIL;
+
+	foreach_item (SourceRule, rule, of_own)
+		if (rule->columns != NIL && repl_target_rule_fits(handover->heirs, rule))
+			rules = lappend(rules, rule);
+	return list_concat(rules, source_rules(handover, true));
 }
 
 /* Returns NULL if nothing remains. */

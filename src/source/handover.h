@@ -44,7 +44,8 @@ typedef enum RuleKind
 	RULE_DEFAULT,  /* or generation expression, of the first column */
 	RULE_NOT_NULL, /* of the first column */
 	RULE_UNIQUE,   /* over just its columns */
-	RULE_OTHER
+	RULE_OTHER,
+	RULE_DEFERRABLE_KEY /* takes the place of the target's primary key */
 } RuleKind;
 
 #define RULE_TABLES 2

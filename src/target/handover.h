@@ -19,11 +19,13 @@ typedef struct Heir
 
 /* Puts them in the order that the calls below need. */
 extern void repl_heirs_sort(List *heirs);
+/* Does it hold its source's rows and no others, here, so that the source's rules suit it? */
+extern bool repl_target_is_replica(const Target *target);
 
 /*
  * Moves what stands for the sequence here past it, never back: the sequences of the columns that
- * use it, and one of its name in "schema" that no column owns.  Created targets get one if they
- * lack it; with "always", it is created though no column needs it.
+ * use it, and one of its name in "schema" that no column owns.  Created targets, and added columns,
+ * get one if they lack it; with "always", it is created though no column needs it.
  */
 extern void repl_target_inherit_sequence(List *heirs, const SourceSequence *sequence,
 										 const char *schema, bool always);

@@ -117,6 +117,30 @@ sub test_own_tables ($capture)
 	return $flow->finish;
 }
 
+sub test_late_columns ()
+{
+	my $flow = new_flow('late');
+	my $table = 'CREATE TABLE t (id int PRIMARY KEY CHECK (id > 0));';
+	$flow->target->sql($table);
+	$flow->source->sql("$table INSERT INTO t VALUES (1)");
+	$flow->add_schema('public')->start->sync->source->sql(<<~'SQL');
+		ALTER TABLE t ADD tier int NOT NULL DEFAULT 7 CHECK (tier > 0), ADD n serial,
+			ADD i int GENERATED ALWAYS AS IDENTITY, ADD twice int GENERATED ALWAYS AS (id * 2) STORED;
+		CREATE DOMAIN score AS int NOT NULL CHECK (VALUE > 0);
+		CREATE TABLE ranks (rank int PRIMARY KEY DEFERRABLE, scores score[]);
+		INSERT INTO ranks VALUES (1), (2);
+		SQL
+	cut_over($flow);
+	$flow->target->sql($flow->events('remaining SQL'));
+	$flow->is($flow->target->sql('INSERT INTO t VALUES (4) RETURNING *'),
+		'4|7|2|2|8', 'columns that were added to a table of our own fill themselves');
+	$flow->like($flow->target->error('UPDATE t SET tier = 0'), qr/t_tier_check/, 'and have their constraints');
+	$flow->is($flow->target->error('UPDATE ranks SET rank = 3 - rank'), '', 'a deferrable key is so again');
+	$flow->like($flow->target->error("UPDATE ranks SET scores = '{$_}'"), qr/domain score/, "no score in an array is $_")
+	  for qw(0 NULL);
+	return $flow->finish;
+}
+
 sub test_shaped ($capture)
 {
 	my $source = $source_server->new_database('shaped');
@@ -140,4 +164,5 @@ for my $capture (captures())
 	test_own_tables($capture);
 	test_shaped($capture);
 }
+test_late_columns();
 done_testing();

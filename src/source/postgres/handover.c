@@ -181,11 +181,12 @@ static const char not_nulls_sql[] =
 
 /* The target has a primary key already, which may be another. */
 static const char constraints_sql[] =
-	"SELECT 3, CASE WHEN contype IN ('p', 'u') THEN 2 ELSE 3 END,"
+	"SELECT 3, CASE WHEN contype = 'p' AND condeferrable THEN 4"
+	"     WHEN contype IN ('p', 'u') THEN 2 ELSE 3 END,"
 	"   format('constraint %I of %s', conname, conrelid::regclass), 'ALTER TABLE ', conrelid, conkey,"
 	"   format(' ADD CONSTRAINT %I %s', conname,"
-	"     regexp_replace(pg_get_constraintdef(oid), '^PRIMARY KEY', 'UNIQUE')), " NO_TABLE
-	" FROM given, pg_constraint"
+	"     regexp_replace(pg_get_constraintdef(oid), '^PRIMARY KEY(?!.* DEFERRABLE)', 'UNIQUE')),"
+	" " NO_TABLE " FROM given, pg_constraint"
 	" WHERE conrelid = ANY (given.tables) AND contype IN ('p', 'u', 'c', 'x')";
 
 static const char unique_indexes_sql[] =
@@ -206,11 +207,19 @@ static const char foreign_keys_sql[] =
 	"   format(') REFERENCES %s(', confrelid::regclass) middle"
 	" WHERE conrelid = ANY (given.tables) AND contype = 'f' AND conparentid = 0";
 
+/* PostgreSQL cannot check the stored values of a domain that is part of another type. */
 static const char domains_sql[] =
 	"SELECT 1, 3, '', format('ALTER DOMAIN %s %s', t.oid::regtype, clause), " NO_TABLE ", " NO_TABLE
-	" FROM given, pg_type t, LATERAL (SELECT 'SET DEFAULT ' || pg_get_expr(t.typdefaultbin, 0)"
-	"   UNION ALL SELECT 'SET NOT NULL' WHERE t.typnotnull"
-	"   UNION ALL SELECT format('ADD CONSTRAINT %I %s', conname, pg_get_constraintdef(oid))"
+	" FROM given, pg_type t, LATERAL (SELECT EXISTS (SELECT FROM pg_type o"
+	"     WHERE o.oid = ANY (given.types) AND t.oid IN (SELECT o.typelem"
+	"       UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = o.typrelid"
+	"       UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = o.oid))) p (is_part),"
+	"   LATERAL (SELECT 'SET DEFAULT ' || pg_get_expr(t.typdefaultbin, 0)"
+	"   UNION ALL SELECT CASE WHEN is_part"
+	"     THEN 'ADD CONSTRAINT has_value CHECK (num_nulls(VALUE) = 0) NOT VALID'"
+	"     ELSE 'SET NOT NULL' END WHERE t.typnotnull"
+	"   UNION ALL SELECT format('ADD CONSTRAINT %I %s%s', conname, pg_get_constraintdef(oid),"
+	"       CASE WHEN is_part AND convalidated THEN ' NOT VALID' END)"
 	"     FROM pg_constraint WHERE contypid = t.oid AND contype = 'c') c (clause)"
 	" WHERE t.oid = ANY (given.types) AND t.typtype = 'd' AND clause IS NOT NULL";
 

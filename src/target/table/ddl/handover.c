@@ -10,6 +10,7 @@
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -91,6 +92,12 @@ place_of(List *heirs, ColumnId reference)
 
 	memcpy(&place.attribute, GETSTRUCT(tuple), ATTRIBUTE_FIXED_PART_SIZE);
 	return place;
+}
+
+bool
+repl_target_is_replica(const Target *target)
+{
+	return target->mode == WRITE_MIRROR && target->origin == NULL && !target->is_foreign;
 }
 
 static bool
@@ -209,6 +216,19 @@ find_namesake(const SourceSequence *sequence, const char *schema)
 	return repl_ddl_table_name(found);
 }
 
+/* In a table of the user's own, only a column as bare as those that following DDL adds. */
+static bool
+needs_sequence(const Place *place)
+{
+	const Target *target = place->heir->target;
+	Oid type = place->attribute.atttypid;
+
+	if (fills_itself(place))
+		return false;
+	return target->created || (repl_target_is_replica(target) && !place->attribute.attnotnull &&
+							   (type == INT2OID || type == INT4OID || type == INT8OID));
+}
+
 /* "local" is the sequence that stands for the source's so far, or NULL; so is the result. */
 static char *
 inherit_use(const Place *place, const SequenceUse *use, const SourceSequence *sequence,
@@ -218,7 +238,7 @@ inherit_use(const Place *place, const SequenceUse *use, const SourceSequence *se
 
 	foreach_item (char, name, present)
 		advance(name, sequence, false);
-	if (present != NIL || !place->heir->target->created || fills_itself(place))
+	if (present != NIL || !needs_sequence(place))
 		return local != NULL || present == NIL ? local : linitial(present);
 	if (use->identity)
 	{
@@ -283,6 +303,23 @@ has_unique_index(List *heirs, Oid table, List *references)
 	return false;
 }
 
+/* A rule is surely missing if no constraint or index at all names one of its columns. */
+static bool
+all_are_constrained(List *heirs, List *references)
+{
+	foreach_item (ColumnId, reference, references)
+	{
+		Place place = place_of(heirs, *reference);
+
+		if (repl_sql_run("SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass"
+						 " AND refobjid = %u AND refobjsubid = %d"
+						 " AND classid IN (refclassid, 'pg_constraint'::regclass)",
+						 place.attribute.attrelid, place.attribute.attnum) == 0)
+			return false;
+	}
+	return true;
+}
+
 static bool
 has_rule(List *heirs, const SourceRule *rule)
 {
@@ -300,8 +337,19 @@ has_rule(List *heirs, const SourceRule *rule)
 		case RULE_UNIQUE:
 			return has_unique_index(heirs, first.attribute.attrelid, rule->columns);
 		default:
-			return false;
+			return !heir_of(heirs, rule->tables[0])->target->created &&
+				   all_are_constrained(heirs, rule->columns);
 	}
+}
+
+static const char *
+make_room(const SourceRule *rule, Oid table)
+{
+	TableIndex *key = rule->kind == RULE_DEFERRABLE_KEY ? repl_ddl_primary_key(table) : NULL;
+
+	return key == NULL
+			   ? ""
+			   : psprintf(" DROP CONSTRAINT %s,", quote_identifier(get_rel_name(key->index)));
 }
 
 char *
@@ -312,8 +360,11 @@ repl_target_rule_sql(List *heirs, const SourceRule *rule)
 	if (has_rule(heirs, rule))
 		return NULL;
 	for (int i = 0; i < RULE_TABLES && rule->tables[i] != NULL; i++)
-		sql = psprintf("%s%s%s", sql,
-					   repl_ddl_table_name(heir_of(heirs, rule->tables[i])->target->relation),
+	{
+		Oid table = heir_of(heirs, rule->tables[i])->target->relation;
+
+		sql = psprintf("%s%s%s%s", sql, repl_ddl_table_name(table), make_room(rule, table),
 					   rule->texts[i + 1]);
+	}
 	return psprintf("%s;", sql);
 }
