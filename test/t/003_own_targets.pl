@@ -108,6 +108,15 @@ sub definer_triggers ($capture)
 	$flow->converges('SECURITY DEFINER triggers fire for many rows');
 	$flow->is($flow->target->sql('SELECT moment, count(*) FROM audit GROUP BY 1 ORDER BY 1'),
 		"AFTER|106\nBEFORE|106", 'once for each');
+
+	$flow->target->sql(<<~'SQL');
+		CREATE CONSTRAINT TRIGGER last AFTER DELETE ON part INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+		ALTER TABLE part ENABLE ALWAYS TRIGGER last;
+		SQL
+	$flow->source->sql('DELETE FROM part WHERE id = 101');
+	$flow->fails_with(qr/trigger "last" of table "part" is deferred/, 'a deferred trigger is refused');
+	$flow->target->sql('ALTER TABLE part ENABLE TRIGGER last');
+	$flow->resume->converges('until the remedy is followed');
 	return $flow->finish;
 }
 

@@ -41,12 +41,23 @@ check_kind(Relation relation)
 				errhint("Make it logged, detach the partition, or choose another target table."));
 }
 
+/* It would fire at the commit, with the rights of the flow's owner in place of the table's. */
+static void
+refuse_deferred(Relation relation, const Trigger *trigger)
+{
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("trigger \"%s\" of table \"%s\" is deferred, and a flow cannot fire such a one",
+				   trigger->tgname, RelationGetRelationName(relation)),
+			errhint("Create it anew as INITIALLY IMMEDIATE, or have flows pass over it with "
+					"ALTER TABLE ... ENABLE TRIGGER."));
+}
+
 /*
  * Makes our copy of the triggers fire as under session_replication_role = replica.  Setting that
  * would also lift foreign keys and triggers from whatever those triggers write to other tables.
  */
 static bool
-enable_replica_triggers(TriggerDesc *triggers)
+enable_replica_triggers(Relation relation, TriggerDesc *triggers)
 {
 	bool any = false;
 
@@ -58,6 +69,8 @@ enable_replica_triggers(TriggerDesc *triggers)
 					  trigger->tgenabled == TRIGGER_FIRES_ALWAYS) &&
 					 !repl_watch_replaces(trigger);
 
+		if (fires && trigger->tginitdeferred)
+			refuse_deferred(relation, trigger);
 		trigger->tgenabled = fires ? TRIGGER_FIRES_ALWAYS : TRIGGER_DISABLED;
 		any |= fires;
 	}
@@ -104,7 +117,7 @@ prepare_leaf(Writer *writer, Part *leaf)
 	leaf->changed = palloc(RelationGetNumberOfAttributes(leaf->relation) * sizeof(bool));
 	leaf->watchers =
 		repl_watchers_open(leaf->relation, (writer->root != NULL ? writer->root : leaf)->relation);
-	leaf->fires_triggers = enable_replica_triggers(leaf->info->ri_TrigDesc);
+	leaf->fires_triggers = enable_replica_triggers(leaf->relation, leaf->info->ri_TrigDesc);
 	if (leaf->fires_triggers)
 	{
 		look_up_triggers(leaf->info);
