@@ -64,7 +64,10 @@ CREATE VIEW replication.flow_status WITH (security_barrier) AS
 SELECT c.name AS flow, c.state,
        c.last_error IS NULL AND c.state <> 'paused'
            AND (c.settings ? 'max_source_backlog' OR COALESCE(c.backlog_bytes, 0) <= 10737418240)
-           AND (c.state <> 'replicating' OR c.settings ? 'schedule' OR COALESCE(l.lag < '5 minutes', true))
+           AND (c.settings ? 'schedule' OR COALESCE(l.lag < '5 minutes', true) OR c.state <> 'replicating'
+                AND NOT (c.state = 'loading' AND c.capture IN ('log', 'trigger') AND EXISTS (
+                    SELECT FROM replication.table_states s
+                    WHERE s.flow_id = c.id AND s.loaded AND s.phase IN ('pending', 'syncing', 'joining'))) IS TRUE)
            AND r.rejects IS NULL AS healthy,
        COALESCE(c.capture, pg_catalog.lower(c.settings ->> 'capture'), 'auto') AS capture, l.lag,
        CASE WHEN c.capture_name IS NOT NULL THEN c.backlog_bytes END AS source_backlog_bytes,

@@ -82,6 +82,7 @@ typedef struct SyncRequest
 	/* With it, for a source that cannot share: begins a snapshot, and returns its visibility. */
 	char *(*offer)(void *arg);
 	void *arg;
+	int table; /* the only one that must equal it, or 0 */
 } SyncRequest;
 
 extern void repl_await_sync(const Flow *flow, SyncRequest request);

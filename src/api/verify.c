@@ -187,7 +187,8 @@ repl_verify_tables(const Flow *flow, int id, TimestampTz deadline)
 		await_request(flow, (SyncRequest){.deadline = deadline,
 										  .aligned = take_snapshots,
 										  .offer = offer_snapshot,
-										  .arg = &verification});
+										  .arg = &verification,
+										  .table = id});
 	else
 	{
 		if (runs && !flow->is_resting)

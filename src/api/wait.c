@@ -67,7 +67,10 @@ ask(Waiter *waiter)
 	if (waiter->request.repair != REPAIR_NOTHING)
 		slot->repair = waiter->request.repair;
 	if (waiter->request.aligned != NULL)
+	{
 		slot->alignment = ALIGNMENT_ASKED;
+		slot->aligned_table = waiter->request.table;
+	}
 	repl_slot_wake(slot);
 	repl_shared_unlock();
 	waiter->nudged = GetCurrentTimestamp();

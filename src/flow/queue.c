@@ -3,8 +3,8 @@
  *	  Applies the changes that waited for a table.
  *
  * This is where load and stream join.  A snapshot contains, of each row's changes, an unbroken run
- * from the first, so the rest can be applied on top of it.  Likewise a gap in a transaction that
- *the snapshot contains does no harm.
+ * from the first, so the rest can be applied on top of it.  Likewise a gap in a transaction
+ * that the snapshot contains does no harm.
  */
 #include "postgres.h"
 

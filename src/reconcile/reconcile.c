@@ -59,10 +59,13 @@ find_unequal_ranges(Comparison *comparison, const Digest *digest, bool *unequal)
 	RangeSum *there = palloc0(sizeof(RangeSum) * 2 * digest->nranges);
 	RangeSum *here = there + digest->nranges;
 	bool any = false;
+	ErrorContextCallback frame;
 
+	repl_route_blame(&frame, route->table);
 	route->source->methods->begin_digest(route->source, route->feed, digest);
 	repl_target_digest(&route->target, digest, here);
 	route->source->methods->end_digest(route->source, there);
+	repl_route_unblame(&frame);
 	for (int i = 0; i < digest->nranges; i++)
 	{
 		unequal[i] = here[i].rows != there[i].rows || here[i].hash != there[i].hash;

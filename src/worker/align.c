@@ -56,6 +56,17 @@ take_snapshot(Source *source)
 	return (SourceSnapshot){offer, offer};
 }
 
+bool
+repl_can_align(const Run *run)
+{
+	int id = repl_my_slot->aligned_table;
+
+	foreach_item (FlowTable, table, run->tables)
+		if ((id == 0 || table->id == id) && !repl_phase_follows_stream(table))
+			return false;
+	return true;
+}
+
 static void
 align_tables(Run *run, MemoryContext scratch)
 {
@@ -71,7 +82,9 @@ align_tables(Run *run, MemoryContext scratch)
 	if (snapshot.handle == NULL)
 		return;
 	repl_window(run, snapshot.visibility, barrier);
-	if (run->is_stale)
+
+	/* A gap or DDL in that window has left its table behind, and verify asks again. */
+	if (run->is_stale || !repl_can_align(run))
 		return;
 	repl_ship(run, true);
 	repl_phase_align_foreign(run, snapshot.visibility);

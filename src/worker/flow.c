@@ -277,6 +277,7 @@ handle_fault(Fault fault)
 	worker.fault = repl_fault_caught(fault);
 	repl_report_blocker(NULL);
 	repl_end_alignment();
+	repl_goal_forget();
 	repl_my_slot->caught_up = false;
 	worker.due = DUE_NOW;
 	if (repl_my_slot->revision != revision)

@@ -48,7 +48,7 @@ start_afresh(Run *run, FlowTable *table)
 	table->progress = (TableProgress){.phase = PHASE_PENDING};
 	table->target = InvalidOid;
 	table->description = NULL;
-	run->needs_review = true;
+	repl_phase_await_review(run, table);
 }
 
 static void

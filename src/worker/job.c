@@ -4,6 +4,9 @@
  *
  * The flow worker goes on streaming beside them.  If the server has no worker to spare, it leads
  * the job itself, and the stream waits.
+ *
+ * DDL on one of its tables cuts a job short.  If that happens again, the others get the next job to
+ * themselves, so that a table which never comes to rest holds up only itself.
  */
 #include "postgres.h"
 
@@ -12,6 +15,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "support/support.h"
@@ -30,6 +34,8 @@ static BackgroundWorkerHandle *leader;
 static bool is_running;
 static uint32 seen_progress;
 static TimestampTz next_refresh;
+static bool was_cut;		/* since a job last came to its end */
+static Bitmapset *favoured; /* ids of tables */
 
 static Assignment
 job_assignment(void)
@@ -152,6 +158,50 @@ repl_job_has_news(void)
 }
 
 void
+repl_job_cut(Run *run, const FlowTable *culprit)
+{
+	if (is_running)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		bms_free(favoured);
+		favoured = NULL;
+		foreach_item (FlowTable, table, run->tables)
+			if (was_cut && table->progress.phase == PHASE_SYNCING && table->id != culprit->id)
+				favoured = bms_add_member(favoured, table->id);
+		was_cut = true;
+		MemoryContextSwitchTo(caller);
+	}
+	repl_job_stop();
+	repl_tables_abandon_sync(run->flow->id);
+	repl_phase_refresh(run);
+}
+
+bool
+repl_job_favours(const FlowTable *table)
+{
+	return bms_is_member(table->id, favoured);
+}
+
+/* A table that has changed under the snapshot needs only a review, so the stream can go on. */
+static bool
+take_back_changed_table(Run *run, const Fault *fault)
+{
+	if (fault->sqlerrcode != ERRCODE_REPL_RESCAN || !run->streams ||
+		!repl_source_shares_snapshots(run->source))
+		return false;
+	foreach_item (FlowTable, table, run->tables)
+	{
+		if (table->id != fault->table || table->progress.phase != PHASE_SYNCING)
+			continue;
+		repl_job_cut(run, table);
+		repl_event(run->flow, table->label, "load", fault->text);
+		return true;
+	}
+	return false;
+}
+
+void
 repl_job_poll(Run *run)
 {
 	if (!repl_job_has_news())
@@ -166,6 +216,8 @@ repl_job_poll(Run *run)
 	Fault fault = repl_my_slot->job_fault;
 
 	repl_shared_unlock();
+	if (take_back_changed_table(run, &fault))
+		return;
 	if (fault.sqlerrcode != 0)
 	{
 		repl_job_stop();
@@ -176,7 +228,9 @@ repl_job_poll(Run *run)
 				errmsg("the process that loads the flow's tables has ended early"));
 	if (ended)
 	{
-		is_running = false;
+		is_running = was_cut = false;
+		bms_free(favoured);
+		favoured = NULL;
 		run->has_news = true;
 		foreach_item (FlowTable, table, run->tables)
 			run->needs_review |= table->progress.phase == PHASE_PENDING && !table->is_paused;

@@ -54,6 +54,7 @@ repl_phase_refresh(Run *run)
 		TableProgress stored = repl_table_read_progress(table->id);
 
 		adopt_progress(run, table, &stored);
+		repl_goal_note_sync(table);
 		run->needs_review |= stored.phase == PHASE_PENDING;
 		run->may_have_cargo = true;
 	}
@@ -62,11 +63,18 @@ repl_phase_refresh(Run *run)
 void
 repl_phase_reclaim(Run *run, FlowTable *table)
 {
-	if (table->progress.phase != PHASE_SYNCING)
-		return;
-	repl_job_stop();
-	repl_tables_abandon_sync(run->flow->id);
-	repl_phase_refresh(run);
+	if (table->progress.phase == PHASE_SYNCING)
+		repl_job_cut(run, table);
+}
+
+void
+repl_phase_await_review(Run *run, const FlowTable *table)
+{
+	MemoryContext caller = MemoryContextSwitchTo(run->context);
+
+	run->unreviewed = bms_add_member(run->unreviewed, table->id);
+	run->needs_review = true;
+	MemoryContextSwitchTo(caller);
 }
 
 static bool
@@ -107,7 +115,7 @@ repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
 	if (why != NULL && table->progress.loaded && is_news)
 		repl_event(run->flow, table->label, "reconcile", why);
 	repl_phase_set(table, PHASE_PENDING);
-	run->needs_review = true;
+	repl_phase_await_review(run, table);
 }
 
 void
@@ -205,15 +213,35 @@ repl_phase_join(Run *run)
 }
 
 bool
+repl_phase_is_settled(const FlowTable *table)
+{
+	Phase phase = table->progress.phase;
+
+	return table->is_paused || phase == PHASE_REPLICATING || phase == PHASE_COMPLETED ||
+		   phase == PHASE_GONE;
+}
+
+bool
+repl_phase_follows_stream(const FlowTable *table)
+{
+	return repl_phase_is_settled(table) || table->progress.phase == PHASE_HELD;
+}
+
+bool
 repl_phase_all_settled(const Run *run)
 {
 	foreach_item (FlowTable, table, run->tables)
-	{
-		Phase phase = table->progress.phase;
-
-		if (!table->is_paused && phase != PHASE_REPLICATING && phase != PHASE_COMPLETED &&
-			phase != PHASE_GONE)
+		if (!repl_phase_is_settled(table))
 			return false;
-	}
 	return true;
+}
+
+TimestampTz
+repl_phase_freshness(const Run *run, TimestampTz streamed)
+{
+	foreach_item (FlowTable, table, run->tables)
+		if (table->progress.loaded && repl_table_streams(table) &&
+			!repl_phase_follows_stream(table))
+			return 0;
+	return streamed;
 }

@@ -7,11 +7,20 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "support/support.h"
 #include "worker/run.h"
 #include "worker/stopgap.h"
+
+/* After so many reviews in a row that call for another, the tables that are ready wait no longer.
+ */
+#define MOST_VAIN_REVIEWS 2
+
+/* These outlast a run, which ends with each new table. */
+static int vain_reviews;
+static Bitmapset *missed; /* ids of tables */
 
 void
 repl_review_loaded_tables(Run *run)
@@ -63,6 +72,8 @@ repl_review_begin(Run *run)
 	if (!run->needs_review && ticket <= run->reviewed_ticket)
 		return;
 	run->needs_review = false;
+	bms_free(run->unreviewed);
+	run->unreviewed = NULL;
 	run->review_ticket = ticket;
 	run->review_began = GetCurrentTimestamp();
 	repl_text_set(&run->review_barrier,
@@ -95,23 +106,67 @@ refuse_gap(const Run *run, const FlowTable *table)
 					"change its load_type."));
 }
 
+bool
+repl_review_doubts_existence(const Route *route)
+{
+	return route->was_missed && route->table->progress.phase != PHASE_GONE;
+}
+
+void
+repl_review_hand_over(const Run *run)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	foreach_item (Route, route, run->routes)
+		if (repl_review_doubts_existence(route))
+			missed = bms_add_member(missed, route->table->id);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+repl_review_take_over(Run *run)
+{
+	foreach_item (Route, route, run->routes)
+		route->was_missed = bms_is_member(route->table->id, missed);
+	run->needs_review |= !bms_is_empty(missed);
+	bms_free(missed);
+	missed = NULL;
+}
+
+static List *
+tables_for_job(const Run *run)
+{
+	List *ready = NIL;
+	List *favoured = NIL;
+
+	foreach_item (Route, route, run->routes)
+	{
+		FlowTable *table = route->table;
+
+		if (table->progress.phase != PHASE_PENDING || table->is_paused ||
+			(run->needs_review && (route->was_missed || bms_is_member(table->id, run->unreviewed))))
+			continue;
+		ready = lappend(ready, table);
+		if (repl_job_favours(table))
+			favoured = lappend(favoured, table);
+	}
+	return favoured != NIL ? favoured : ready;
+}
+
 /* Returns whether there is a job to start. */
 static bool
 mark_tables_for_job(Run *run)
 {
-	bool any = run->flow->releases_due > 0 && run->streams;
+	List *tables = tables_for_job(run);
 
-	foreach_item (FlowTable, table, run->tables)
+	foreach_item (FlowTable, table, tables)
 	{
-		if (table->progress.phase != PHASE_PENDING || table->is_paused)
-			continue;
 		if (table->load_type == LOAD_DELTA_ONLY && table->progress.loaded &&
 			!table->progress.intact)
 			refuse_gap(run, table);
 		repl_phase_set(table, PHASE_SYNCING);
-		any = true;
 	}
-	return any;
+	return tables != NIL || (run->flow->releases_due > 0 && run->streams);
 }
 
 bool
@@ -130,11 +185,17 @@ repl_review_end(Run *run)
 
 	/* What was followed just now may have changes of the old layout still in the stream. */
 	if (run->is_stale || (run->needs_review && run->streams))
-		return false;
+	{
+		vain_reviews = Min(vain_reviews + 1, MOST_VAIN_REVIEWS + 1);
+		return vain_reviews > MOST_VAIN_REVIEWS && run->streams && !repl_job_is_running() &&
+			   mark_tables_for_job(run);
+	}
+	vain_reviews = 0;
 	run->needs_review = false;
 	run->reviewed_ticket = run->review_ticket;
 	run->was_reviewed = true;
 	run->has_news = true;
-	repl_report_caught_up(run->streams, run->streams ? run->review_began : 0);
+	repl_report_caught_up(run->streams,
+						  run->streams ? repl_phase_freshness(run, run->review_began) : 0);
 	return !repl_job_is_running() && mark_tables_for_job(run);
 }

@@ -3,7 +3,7 @@
  *	  The loop of a running flow: windows, and the upkeep between them.
  *
  * A caller's ticket is done when a review that began after it has ended, and every table has
- * settled.
+ * settled.  If they never all do, goal.c tells.
  */
 #include "postgres.h"
 
@@ -126,19 +126,27 @@ tend(Run *run)
 	if (run->probe_mark.len > 0 && has_reached(run, &run->probe_mark))
 	{
 		resetStringInfo(&run->probe_mark);
-		repl_report_caught_up(run->probe_marked == run->probed, run->probe_marked);
+		repl_report_caught_up(run->probe_marked == run->probed,
+							  repl_phase_freshness(run, run->probe_marked));
 	}
 	if (run->review_barrier.len == 0 &&
 		(run->needs_review || repl_my_slot->ticket_asked > run->reviewed_ticket))
 		repl_review_begin(run);
 	if (run->streams)
 		repl_phase_join(run);
-	if (run->review_barrier.len > 0 && has_reached(run, &run->review_barrier))
+
+	bool ends_review = run->review_barrier.len > 0 && has_reached(run, &run->review_barrier);
+
+	if (ends_review)
 		start_job = repl_review_end(run);
 	if (start_job && run->streams)
 		repl_flow_store_position(run->flow->id, run->position.data, 0);
 	repl_transaction_commit();
 
+	if (ends_review)
+		repl_goal_set(run);
+	if (ends_review && run->is_stale)
+		repl_review_hand_over(run);
 	if (run->granted_ticket != 0)
 		repl_review_clear_requests(run);
 	if (!within_limit)
@@ -244,6 +252,7 @@ begin(Run *run)
 	repl_capture_ensure(run);
 	if (run->is_stale)
 		return;
+	repl_review_take_over(run);
 
 	repl_transaction_begin();
 	if (flow->schedule != NULL && flow->next_run <= run->began)
@@ -312,11 +321,11 @@ catch_up(Run *run, bool is_urgent)
 		repl_poll(run);
 }
 
-/* Ships and saves what is due, and answers callers.  Returns whether there were changes to save. */
+/* Ships and saves what is due, and answers up to "ticket".  Returns whether changes were saved. */
 static bool
-conclude(Run *run, bool settled)
+conclude(Run *run, uint64 ticket)
 {
-	bool finishes = settled && run->reviewed_ticket > repl_my_slot->ticket_done;
+	bool finishes = ticket > repl_my_slot->ticket_done;
 
 	repl_ship(run, finishes);
 
@@ -327,7 +336,7 @@ conclude(Run *run, bool settled)
 		save(run);
 	run->has_news = false;
 	if (finishes)
-		finish_tickets(run, run->reviewed_ticket);
+		finish_tickets(run, ticket);
 	if (saves && (repl_my_slot->caught_up || !run->streams))
 		repl_process_shrink();
 	return has_written;
@@ -367,16 +376,19 @@ repl_run(Run *run)
 			break;
 
 		bool settled = is_settled(run) && !sweep(run);
-		bool answers = settled && slot->ticket_asked <= run->reviewed_ticket;
+		uint64 reached = repl_goal_pursue(run);
+		uint64 ticket = settled ? run->reviewed_ticket : reached;
+		bool answers = settled && slot->ticket_asked <= ticket;
 
-		if (answers && slot->alignment == ALIGNMENT_ASKED && run->streams)
+		if (slot->alignment == ALIGNMENT_ASKED && slot->ticket_asked <= ticket && run->streams &&
+			repl_can_align(run))
 			repl_align(run);
 		if (run->is_stale)
 			break;
 		if (answers && (run->flow->schedule != NULL || !(run->streams || run->polls)))
 			return rest(run);
 
-		was_busy |= conclude(run, settled);
+		was_busy |= conclude(run, ticket);
 		if (answers && run->polls && (slot->yield || until_poll(run) > LONGEST_PAUSE_MS))
 		{
 			repl_ship(run, true);

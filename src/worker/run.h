@@ -48,6 +48,7 @@ typedef struct Run
 	bool needs_review;
 	Mark review_barrier; /* empty unless a review waits for the stream */
 	TimestampTz review_began;
+	Bitmapset *unreviewed; /* ids of the tables that have become pending since */
 	uint64 granted_ticket; /* whose requests the open transaction takes up */
 	uint64 review_ticket;
 	uint64 reviewed_ticket;
@@ -85,8 +86,27 @@ extern void repl_review_loaded_tables(Run *run);
 /* Once the requests that a review took up are committed, and unless more have come since. */
 extern void repl_review_clear_requests(Run *run);
 
+/* Has a review found its table dropped, which the next is to follow? */
+extern bool repl_review_doubts_existence(const Route *route);
+/* Once a review is committed and has left the run stale; and when the next run has its routes. */
+extern void repl_review_hand_over(const Run *run);
+extern void repl_review_take_over(Run *run);
+
+/* goal.c */
+
+/* Once a review is committed.  An earlier goal stays until it is reached. */
+extern void repl_goal_set(const Run *run);
+/* For a table that a job has given back. */
+extern void repl_goal_note_sync(const FlowTable *table);
+/* Returns the ticket that is done although the flow has not settled, or 0. */
+extern uint64 repl_goal_pursue(const Run *run);
+/* For when tables may have lost what they had. */
+extern void repl_goal_forget(void);
+
 /* align.c */
 
+/* Are the tables that verify wants in step with the stream? */
+extern bool repl_can_align(const Run *run);
 /* Brings the tables to one source snapshot, and stands still until verify has its own of them. */
 extern void repl_align(Run *run);
 /* Withdraws the offer of an alignment that verify has not taken up. */
@@ -148,6 +168,8 @@ typedef enum Resync
 
 /* Makes the table pending.  "why" is for the events, and optional. */
 extern void repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why);
+/* For a table that has become pending. */
+extern void repl_phase_await_review(Run *run, const FlowTable *table);
 extern void repl_phase_set(FlowTable *table, Phase phase);
 /* Ends the sync job if it has the table, which may then be changed. */
 extern void repl_phase_reclaim(Run *run, FlowTable *table);
@@ -158,7 +180,13 @@ extern void repl_phase_join(Run *run);
 /* Outside a transaction: applies what a snapshot contains of the queues of foreign targets. */
 extern void repl_phase_align_foreign(Run *run, const char *snapshot);
 extern void repl_phase_repair_unsettled(Run *run, FlowTable *table, const char *key);
+extern bool repl_phase_is_settled(const FlowTable *table);
+/* Is it settled, or will it be with the next repl_phase_join()? */
+extern bool repl_phase_follows_stream(const FlowTable *table);
 extern bool repl_phase_all_settled(const Run *run);
+/* Returns the time that the stream has reached, or 0 if a table that was loaded stands behind it.
+ */
+extern TimestampTz repl_phase_freshness(const Run *run, TimestampTz streamed);
 
 /* follow.c: all inside a transaction */
 
@@ -242,6 +270,10 @@ extern bool repl_job_is_running(void);
 /* Inside a transaction: takes in the job's progress, and raises its error. */
 extern void repl_job_poll(Run *run);
 extern bool repl_job_has_news(void);
+/* Inside a transaction: ends the job for the sake of one table, and takes all of them back. */
+extern void repl_job_cut(Run *run, const FlowTable *culprit);
+/* Is the table to have the next job without those that keep cutting jobs short? */
+extern bool repl_job_favours(const FlowTable *table);
 /* Asks the job to end, and returns whether a process of it is left; or waits until none is. */
 extern bool repl_job_cancel(void);
 extern void repl_job_stop(void);

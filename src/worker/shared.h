@@ -87,6 +87,7 @@ typedef struct FlowSlot
 	bool refresh; /* read the tables that are only loaded again */
 	int repair;
 	Alignment alignment;
+	int aligned_table; /* the only one that will be compared, or 0 */
 	char aligned_snapshot[NAMEDATALEN];
 
 	/* The sync job */

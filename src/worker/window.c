@@ -389,11 +389,8 @@ report_freshness(const Window *window)
 {
 	if (!window->behind)
 		return;
-	repl_shared_lock();
-	repl_my_slot->caught_up = false;
-	repl_my_slot->fresh_as_of =
-		Max(repl_my_slot->fresh_as_of, Min(window->stamp.time, window->began));
-	repl_shared_unlock();
+	repl_report_caught_up(
+		false, repl_phase_freshness(window->run, Min(window->stamp.time, window->began)));
 }
 
 bool

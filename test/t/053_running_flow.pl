@@ -98,6 +98,55 @@ sub filter_for_busy_table ($capture)
 	return $flow->finish;
 }
 
+# Each truncation calls for a reconcile, which is slowed so that the next truncation comes before its end.
+sub never_settled ($capture)
+{
+	my $flow = running_flow('restless', $capture);
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE feed (id int, day int) PARTITION BY LIST (day);
+		CREATE TABLE feed_1 PARTITION OF feed FOR VALUES IN (1);
+		CREATE TABLE feed_2 PARTITION OF feed FOR VALUES IN (2);
+		INSERT INTO feed SELECT n, 1 FROM generate_series(1, 50) n;
+		SQL
+	$flow->add_table('public.feed', filter => 'id > 0')->sync->call('alter_flow', max_load_rate => 100);
+	my $writers = $flow->source->start_writers("INSERT INTO feed VALUES (1, 2);\nTRUNCATE feed_2;\n\\sleep 30 ms\n");
+	$flow->wait_for_state('loading');
+	$flow->source->sql('UPDATE feed SET id = 99 WHERE id = 50');
+	$flow->converges('a flow that never settles has what came before the call', [ ('SELECT * FROM feed WHERE day = 1') x 2 ]);
+	$flow->is($flow->result('verify', source_table => 'public.item'), 'public.item|20|0|0|0', 'its other tables can be verified');
+	$writers->stop;
+	$flow->is($flow->events('retrying'), '', 'a truncation under the snapshot does not stop the stream');
+	return $flow->converges('it ends exact', [ ('TABLE feed') x 2 ]) && $flow->finish;
+}
+
+sub load_beside_ddl ($capture)
+{
+	my $flow = running_flow('fickle', $capture);
+	$flow->source->sql('CREATE TABLE calm AS SELECT generate_series(1, 100) AS n');
+	$flow->call('alter_flow', max_load_rate => 100);
+	my $writers = $flow->source->start_writers(join '',
+		map { "ALTER TABLE item ALTER n TYPE $_;\nUPDATE item SET n = n + 1 WHERE id = 1;\n\\sleep 150 ms\n" }
+		  qw(bigint int));
+	$flow->wait_for_state('loading')->add_table('public.calm');
+	$flow->wait_until('the load',
+		sub { $flow->status(q{bool_or(source_table = 'public.calm' AND state = 'replicating')}, 'table_status') eq 't' });
+	$writers->stop;
+	$flow->converges('a table is loaded while another keeps being altered');
+	return $flow->finish;
+}
+
+sub lag_of_stuck_table ()
+{
+	my $flow = running_flow('stuck', 'log');
+	my $open = $flow->source->session('BEGIN; SELECT FROM item');
+	$flow->call('alter_table', source_table => 'public.item', filter => 'id < 10');
+	$flow->wait_until('the lag to grow', sub { $flow->status(q{lag > '3 seconds'}) eq 't' });
+	others_flow($flow, 'while a table that waits for its reconcile counts as lag');
+	$open->quit;
+	$flow->sync->wait_until('the lag to go', sub { $flow->status(q{lag = '0'}) eq 't' });
+	return $flow->finish;
+}
+
 sub paused_table ($capture)
 {
 	my $flow = running_flow('held', $capture);
@@ -167,6 +216,7 @@ sub decoded_before_visible ()
 for my $capture (captures())
 {
 	$_->($capture) for \&add_under_writes, \&alter_under_writes, \&filter_for_busy_table, \&paused_table;
-	decoded_before_visible() if $capture eq 'log';
+	$_->($capture) for \&never_settled, \&load_beside_ddl;
+	$_->() for $capture eq 'log' ? (\&decoded_before_visible, \&lag_of_stuck_table) : ();
 }
 done_testing();

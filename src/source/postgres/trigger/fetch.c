@@ -22,8 +22,9 @@ typedef struct Recipient
 	Feed *feed; /* NULL once it has left the stream */
 	Oid table;
 	List *outlets;
-	bool lags;		 /* it has yet to hear of a conversion */
-	List *truncated; /* oids of the leaves that were truncated since the feed's last change */
+	bool lags;		  /* it has yet to hear of a conversion */
+	List *truncated;  /* oids of the leaves that were truncated since the feed's last change */
+	Stamp truncation; /* of the one transaction that did so, or zero */
 	bool knows_of_loss;
 } Recipient;
 
@@ -261,10 +262,24 @@ announce_loss(Recipient *recipient, SourceEvent *event)
 	return is_news;
 }
 
+static bool
+announce_partial_truncation(Recipient *recipient, SourceEvent *event)
+{
+	*event = (SourceEvent){
+		.kind = EVENT_UNSEEN, .feed = recipient->feed, .stamp = recipient->truncation};
+	recipient->truncated = list_truncate(recipient->truncated, 0);
+	return true;
+}
+
 /* Returns whether all of the feed's leaves are truncated now. */
 static bool
 note_truncation(const Fetch *fetch, Recipient *recipient)
 {
+	if (recipient->truncated == NIL)
+		recipient->truncation = fetch->entry.stamp;
+	else if (recipient->truncation.transaction != fetch->entry.stamp.transaction)
+		recipient->truncation = (Stamp){0};
+
 	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
 	List *truncated = list_append_unique_oid(recipient->truncated, fetch->entry.leaf);
 	bool whole =
@@ -320,8 +335,10 @@ serve(Fetch *fetch, const Outlet *outlet, SourceEvent *event)
 	}
 	if (unlikely(recipient->lags) && !precedes_conversion(entry, outlet))
 		return announce_conversion(fetch, recipient, event);
-	if (unlikely(recipient->truncated != NIL || repl_arrangement_is_partial(outlet->arrangement)) &&
-		!is_truncation && announce_loss(recipient, event))
+	if (unlikely(recipient->truncated != NIL) && !is_truncation)
+		return announce_partial_truncation(recipient, event);
+	if (unlikely(repl_arrangement_is_partial(outlet->arrangement)) && !is_truncation &&
+		announce_loss(recipient, event))
 		return true;
 	fetch->served++;
 	*event = (SourceEvent){.kind = EVENT_CHANGE,
@@ -375,7 +392,7 @@ repl_fetch_next(Fetch *fetch, List *feeds, SourceEvent *event)
 	} while (receive_entry(fetch));
 
 	foreach_item (Recipient, recipient, fetch->recipients)
-		if (recipient->truncated != NIL && announce_loss(recipient, event))
-			return true;
+		if (recipient->truncated != NIL)
+			return announce_partial_truncation(recipient, event);
 	return false;
 }
