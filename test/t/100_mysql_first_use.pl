@@ -12,12 +12,13 @@ my $SHOP = <<~'SQL';
 	CREATE TABLE Customer (CustomerId int PRIMARY KEY, Name varchar(40) CHARACTER SET utf8mb4, KEY (Name));
 	CREATE TABLE orders (id bigint AUTO_INCREMENT PRIMARY KEY, customer int, amount decimal(10, 2), placed datetime,
 		FOREIGN KEY (customer) REFERENCES Customer (CustomerId));
-	CREATE TABLE `odd name` (`a b` int NOT NULL, `c'd` text, UNIQUE (`a b`));
+	CREATE TABLE `odd name` (`a b` int NOT NULL, `c'd` text, UNIQUE (`a b`),
+		too_wide varchar(768) CHARACTER SET utf8mb4, KEY (too_wide));
 	CREATE TABLE visits (page varchar(10), n int);
 	INSERT INTO Customer VALUES (1, 'Zoë'), (2, '李'), (3, NULL);
 	INSERT INTO orders VALUES (1, 1, 9.99, '2024-02-29 12:00:00'), (2, 2, 100, NULL),
 		(3, 2, -0.5, '1999-12-31 23:59:59');
-	INSERT INTO `odd name` VALUES (1, 'x');
+	INSERT INTO `odd name` VALUES (1, 'x', NULL);
 	INSERT INTO visits VALUES ('home', 1), ('home', 1), (NULL, NULL);
 	SQL
 my $CHANGES = <<~'SQL';
@@ -49,7 +50,7 @@ sub mirror ($server)
 			FROM pg_indexes WHERE tablename IN ('Customer', 'odd name')}
 		),
 		'"Customer" USING btree ("Name"); "Customer" USING btree ("CustomerId"); "odd name" USING btree ("a b")',
-		'names, keys and indexes are kept'
+		'names, keys and indexes are kept, but for one that could refuse a row'
 	);
 	$source->sql($CHANGES);
 	$flow->converges('changes');
@@ -92,7 +93,7 @@ sub shapes ($server)
 		'Zoë v1 v2 v3|t',
 		'history has each version, though they share a second'
 	);
-	$flow->is($flow->target->sql('SELECT count(n) FROM visits; TABLE "odd name"'), "2\n2|x", 'the other load types');
+	$flow->is($flow->target->sql('SELECT count(n) FROM visits; TABLE "odd name"'), "2\n2|x|", 'the other load types');
 	$flow->drop;
 	return;
 }

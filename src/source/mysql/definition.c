@@ -7,10 +7,14 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
+
 #include "source/mysql/table.h"
 #include "support/support.h"
 
 #define LONGEST_STRING 65535
+/* A B-tree takes entries of 2,704 bytes, with their headers; MySQL's take more. */
+#define MAX_INDEXED_BYTES 2600
 
 static const struct
 {
@@ -215,6 +219,16 @@ parse_positions(Lexer *lexer, const MysqlTable *table, bool *is_whole)
 	return list_member_int(positions, -1) ? NIL : positions;
 }
 
+static int
+most_bytes(const MysqlColumn *column)
+{
+	bool is_string = column->kind == COLUMN_CHAR || column->kind == COLUMN_VARCHAR;
+
+	if (is_string && !repl_text_equal(column->charset_name, "binary"))
+		return column->size * MAX_MULTIBYTE_CHAR_LEN;
+	return Max(column->size, (int) sizeof(int64));
+}
+
 /* The primary key comes first.  A value of any length may not fit an index of PostgreSQL's. */
 static void
 parse_index(Lexer *lexer, MysqlTable *table)
@@ -223,6 +237,7 @@ parse_index(Lexer *lexer, MysqlTable *table)
 	bool is_key = is_primary || repl_lexer_is(lexer, "UNIQUE");
 	bool is_whole = true;
 	List *columns = parse_positions(lexer, table, &is_whole);
+	int bytes = 0;
 
 	table->hides_columns |=
 		columns == NIL || (repl_lexer_take(lexer, "USING") && repl_lexer_is(lexer, "HASH"));
@@ -232,10 +247,11 @@ parse_index(Lexer *lexer, MysqlTable *table)
 
 		is_key &= column->not_null;
 		is_whole &= column->kind != COLUMN_TEXT;
+		bytes += most_bytes(column);
 	}
 	if (is_key && table->key == NIL && (is_whole || is_primary))
 		table->key = columns;
-	else if (columns != NIL && is_whole)
+	else if (columns != NIL && is_whole && bytes <= MAX_INDEXED_BYTES)
 		table->indexes = lappend(table->indexes, columns);
 }
 
