@@ -56,6 +56,20 @@ sub test_life_of_a_flow ()
 	return;
 }
 
+sub test_virtual_column ()
+{
+	return if $server->major < 18;
+	my $flow = new_flow('virtual');
+	$flow->source->sql("$ORDERS; INSERT INTO orders SELECT n, n % 7, n FROM generate_series(1, 1000) n");
+	install_checks($flow->target)->sql("$ORDERS; ALTER TABLE orders ADD gross numeric GENERATED ALWAYS AS (amount * 1.2);"
+		  . derive('gross', 'SELECT shop, sum(gross) FROM orders GROUP BY 1'));
+	$flow->add_schema('public')->start->sync;
+	$flow->source->sql('UPDATE orders SET amount = 5 WHERE id = 1; DELETE FROM orders WHERE id = 2');
+	$flow->sync->is($flow->target->sql('SELECT wrong()'), '', 'a virtual generated column of the target is followed');
+	$flow->finish;
+	return;
+}
+
 sub test_source_ddl ()
 {
 	my $flow = new_flow('ddl');
@@ -165,6 +179,7 @@ test_life_of_a_flow();
 test_two_loads();
 test_subscription();
 test_stream();
+test_virtual_column();
 test_source_ddl();
 test_as_source($_) for captures();
 test_as_target();

@@ -18,6 +18,8 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "common/string.h"
+#include "executor/executor.h"
+#include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -25,6 +27,7 @@
 
 #include "compat.h"
 #include "derive/tables/derivation.h"
+#include "derive/virtual.h"
 #include "derive/watch.h"
 #include "worker/shared.h"
 
@@ -47,6 +50,8 @@ typedef struct Tap
 	Row old;
 	Row new;
 	AttrNumber *attributes; /* for a watcher: per column of the backlog, the leaf's */
+	ExprState **formulas;	/* likewise; NULL but for a virtual column */
+	ExprContext *context;	/* for those, if there is one */
 } Tap;
 
 static TriggerName
@@ -243,7 +248,15 @@ take_slot(const Tap *tap, TupleTableSlot *slot, Row *row)
 	if (slot == NULL)
 		return NULL;
 	for (int i = 1; i < tap->descriptor->natts; i++)
-		row->values[i] = slot_getattr(slot, tap->attributes[i], &row->nulls[i]);
+	{
+		if (tap->formulas[i] == NULL)
+			row->values[i] = slot_getattr(slot, tap->attributes[i], &row->nulls[i]);
+		else
+		{
+			tap->context->ecxt_scantuple = slot;
+			row->values[i] = ExecEvalExpr(tap->formulas[i], tap->context, &row->nulls[i]);
+		}
+	}
 	return row;
 }
 
@@ -270,11 +283,20 @@ watch_input(Relation leaf, const Trigger *trigger)
 
 	tap->watcher.see = see;
 	tap->attributes = palloc(tap->descriptor->natts * sizeof(AttrNumber));
+	tap->formulas = palloc0(tap->descriptor->natts * sizeof(ExprState *));
 	for (int i = 1; i < tap->descriptor->natts; i++)
+	{
 		tap->attributes[i] =
 			get_attnum(RelationGetRelid(leaf),
 					   get_attname(input->relation,
 								   (AttrNumber) list_nth_int(input->attributes, i - 1), false));
+		if (!repl_column_is_virtual(RelationGetRelid(leaf), tap->attributes[i]))
+			continue;
+		tap->formulas[i] =
+			ExecInitExpr(expression_planner(repl_column_value(leaf, tap->attributes[i])), NULL);
+		if (tap->context == NULL)
+			tap->context = CreateStandaloneExprContext();
+	}
 	return &tap->watcher;
 }
 

@@ -23,6 +23,7 @@
 
 #include "compat.h"
 #include "derive/tables/derivation.h"
+#include "derive/virtual.h"
 
 #define MAX_KEY_BYTES 2000
 #define MAX_KEY_COLUMNS 8
@@ -160,6 +161,8 @@ index_table(Indexer *indexer, Oid relation, const List *attributes)
 		int32 typmod;
 		Oid collation;
 
+		if (repl_column_is_virtual(relation, (AttrNumber) attribute))
+			continue;
 		get_atttypetypmodcoll(relation, (AttrNumber) attribute, &type, &typmod, &collation);
 		type = getBaseTypeAndTypmod(type, &typmod);
 		if (bytes + width_of(type, typmod) <= MAX_KEY_BYTES &&

@@ -1,0 +1,41 @@
+/*
+ * virtual.c
+ *	  Finds the expressions of virtual generated columns, for rows that no query has read.
+ */
+#include "postgres.h"
+
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/lsyscache.h"
+
+#include "derive/virtual.h"
+
+bool
+repl_column_is_virtual(Oid table, AttrNumber column)
+{
+	char generated = get_attgenerated(table, column);
+
+	return generated != '\0' && generated != ATTRIBUTE_GENERATED_STORED;
+}
+
+Expr *
+repl_column_value(Relation table, AttrNumber column)
+{
+	Form_pg_attribute form = TupleDescAttr(RelationGetDescr(table), column - 1);
+
+	if (!repl_column_is_virtual(RelationGetRelid(table), column))
+		return (Expr *) makeVar(1, column, form->atttypid, form->atttypmod, form->attcollation, 0);
+
+	Node *value = build_column_default(table, column);
+
+	if (!OidIsValid(form->attcollation) || exprCollation(value) == form->attcollation)
+		return (Expr *) value;
+
+	CollateExpr *collated = makeNode(CollateExpr);
+
+	collated->arg = (Expr *) value;
+	collated->collOid = form->attcollation;
+	collated->location = -1;
+	return (Expr *) collated;
+}
