@@ -366,12 +366,28 @@ plan_merging(Breakdown *breakdown, const Aggref *aggregate, const char *input)
 	breakdown->finish = psprintf("%s, (%s)::%s", breakdown->finish, merged, type);
 }
 
+/* A join's alias would hide the stream, and with it the event time. */
+static void
+unname_joins(const Query *query, Node *from)
+{
+	if (!IsA(from, JoinExpr))
+		return;
+
+	JoinExpr *join = (JoinExpr *) from;
+
+	join->alias = rt_fetch(join->rtindex, query->rtable)->alias = NULL;
+	unname_joins(query, join->larg);
+	unname_joins(query, join->rarg);
+}
+
 /* Changes the query. */
 static char *
 select_inputs(const Recipe *recipe, Query *query, const Lifting *lifting, int stream_index)
 {
 	query->targetList = query->groupClause = query->sortClause = NIL;
 	query->havingQual = NULL;
+	foreach_item (Node, from, query->jointree->fromlist)
+		unname_joins(query, from);
 	add_target(query, (Node *) makeVar(stream_index, recipe->time.column, recipe->time.type, -1,
 									   InvalidOid, 0));
 	foreach_item (Node, key, lifting->keys)

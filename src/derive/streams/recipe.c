@@ -11,6 +11,8 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "parser/analyze.h"
+#include "parser/parser.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lmgr.h"
@@ -20,6 +22,7 @@
 #include "utils/timestamp.h"
 
 #include "derive/streams/recipe.h"
+#include "derive/virtual.h"
 
 EventTime
 repl_event_time(Oid stream)
@@ -47,6 +50,36 @@ repl_event_time(Oid stream)
  * Definitions
  */
 
+static bool
+joins_grown_table(const Query *query)
+{
+	bool has_join = false;
+	bool has_grown = false;
+
+	foreach_item (RangeTblEntry, entry, query->rtable)
+	{
+		has_join |= entry->rtekind == RTE_JOIN;
+		has_grown |=
+			entry->rtekind == RTE_RELATION && entry->inFromCl &&
+			get_attname(entry->relid, (AttrNumber) (list_length(entry->eref->colnames) + 1),
+						true) != NULL;
+	}
+	return has_join && has_grown;
+}
+
+/*
+ * The deparser allows only a real table to have more columns than the join above it knows of, and
+ * the stream will be replaced.  Parsed anew, the joins know all.
+ */
+static Query *
+parse_anew(Query *query)
+{
+	char *text = pg_get_querydef(query, false);
+
+	return parse_analyze_fixedparams(linitial(raw_parser(text, RAW_PARSE_DEFAULT)), text, NULL, 0,
+									 NULL);
+}
+
 Query *
 repl_definition_read(Oid view)
 {
@@ -55,7 +88,7 @@ repl_definition_read(Oid view)
 
 	relation_close(relation, NoLock);
 	AcquireRewriteLocks(query, true, false);
-	return query;
+	return joins_grown_table(query) ? parse_anew(query) : query;
 }
 
 List *
@@ -87,6 +120,36 @@ repl_named_entry(const char *name, const char *alias, List *columns)
 	return entry;
 }
 
+/* A subquery over the stream's named entry that gives each column its value, virtual ones too. */
+static RangeTblEntry *
+subquery_entry(RangeTblEntry *named, Relation stream)
+{
+	RangeTblEntry *entry = makeNode(RangeTblEntry);
+	RangeTblRef *reference = makeNode(RangeTblRef);
+	Query *query = makeNode(Query);
+	List *names = named->eref->colnames;
+
+	reference->rtindex = 1;
+	query->commandType = CMD_SELECT;
+	query->rtable = list_make1(named);
+	query->jointree = makeFromExpr(list_make1(reference), NULL);
+	foreach_item (String, name, names)
+	{
+		AttrNumber column = (AttrNumber) (name_index + 1);
+
+		if (strVal(name)[0] != '\0')
+			query->targetList =
+				lappend(query->targetList, makeTargetEntry(repl_column_value(stream, column),
+														   column, strVal(name), false));
+	}
+	entry->rtekind = RTE_SUBQUERY;
+	entry->subquery = query;
+	entry->alias = named->alias;
+	entry->eref = named->eref;
+	entry->inFromCl = true;
+	return entry;
+}
+
 char *
 repl_definition_over_events(Query *query, int stream_index)
 {
@@ -101,8 +164,9 @@ repl_definition_over_events(Query *query, int stream_index)
 		columns = lappend(
 			columns, makeString(pstrdup(column->attisdropped ? "" : NameStr(column->attname))));
 	}
+	*entry =
+		*subquery_entry(repl_named_entry(EVENTS_NAME, entry->eref->aliasname, columns), stream);
 	relation_close(stream, NoLock);
-	*entry = *repl_named_entry(EVENTS_NAME, entry->eref->aliasname, columns);
 	return pg_get_querydef(query, false);
 }
 
