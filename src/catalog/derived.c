@@ -162,6 +162,34 @@ repl_derived_callers(Oid function)
 		repl_number(function)));
 }
 
+List *
+repl_row_type_holders(Oid relation)
+{
+	return to_oids(QUERY_VALUE(
+		"WITH RECURSIVE reached (type, holder) AS ("
+		"  SELECT reltype, NULL::oid FROM pg_class WHERE oid = $1::oid UNION"
+		"  SELECT coalesce(c.reltype, p.objid), c.oid FROM reached r"
+		"  JOIN pg_depend p ON p.refclassid = 'pg_type'::regclass AND p.refobjid = r.type"
+		"   AND (p.classid = 'pg_type'::regclass OR p.objsubid > 0)"
+		"  LEFT JOIN pg_class c ON p.objsubid > 0 AND c.oid = p.objid)"
+		" SELECT ARRAY(SELECT oid FROM pg_class"
+		"  WHERE relkind = 'r' AND oid IN (SELECT holder FROM reached) ORDER BY oid)",
+		repl_number(relation)));
+}
+
+List *
+repl_hashing_indexes(Oid table)
+{
+	return to_oids(QUERY_VALUE(
+		"SELECT ARRAY(SELECT c.oid FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid"
+		" JOIN pg_am m ON m.oid = c.relam"
+		" JOIN pg_class root ON root.oid = coalesce(pg_partition_root(c.oid), c.oid)"
+		" WHERE i.indrelid = $1::oid"
+		"  AND (starts_with(pg_get_expr(i.indexprs, i.indrelid), 'hash_record_extended(')"
+		"   OR m.amname = 'hash' AND starts_with(root.relname, 'replication_derived_')))",
+		repl_number(table)));
+}
+
 Oid
 repl_derived_reader(Oid relation, AttrNumber column, bool only_incremental)
 {

@@ -55,6 +55,10 @@ extern Oid repl_derived_reader(Oid relation, AttrNumber column, bool only_increm
 /* The ids (int) of the incremental ones that call the function, also through views and operators.
  */
 extern List *repl_derived_callers(Oid function);
+/* The tables (Oid) with a column whose values hold rows of the relation, at any depth. */
+extern List *repl_row_type_holders(Oid relation);
+/* Those of a table's indexes (Oid) that derived tables and streams fill with hashes of values. */
+extern List *repl_hashing_indexes(Oid table);
 /* The DerivedParts of one table, or with 0 of all, that would or would not be dropped with it. */
 extern List *repl_derived_parts(int id, bool tied);
 

@@ -339,6 +339,43 @@ sub test_ddl ()
 	return;
 }
 
+sub test_row_types ()
+{
+	my $database = shop(<<~'SQL');
+		CREATE TYPE place AS (city text, zip int); CREATE TABLE stop (at place);
+		CREATE TABLE trips (id int PRIMARY KEY, goal place, route stop[]) PARTITION BY HASH (id);
+		CREATE TABLE all_trips PARTITION OF trips FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+		INSERT INTO trips SELECT n, p, ARRAY[ROW(p)::stop]
+		FROM generate_series(1, 1000) n, LATERAL (SELECT ROW('c' || n % 400, n % 3)::place p) _;
+		ANALYZE trips;
+		SQL
+	$database->sql(derive('goals', 'SELECT goal, count(*) FROM trips GROUP BY 1')
+		  . derive('routes', 'SELECT DISTINCT route FROM trips')
+		  . derive('documents', 'SELECT to_jsonb(goal) FROM trips')
+		  . derive('pairs', 'SELECT a.id, b.id AS other FROM trips a JOIN trips b USING (goal)'));
+	my $change = 'INSERT INTO trips SELECT (SELECT max(id) + 1 FROM trips), goal, route FROM trips WHERE id = 1';
+	follows(
+		$database,
+		'the attributes of a composite type may change',
+		map { ($_, $change) } 'ALTER TYPE place ADD ATTRIBUTE street text',
+		'ALTER TYPE place RENAME ATTRIBUTE city TO town',
+		'ALTER TYPE place DROP ATTRIBUTE zip',
+		'ALTER TABLE stop ADD minutes int');
+	return;
+}
+
+sub test_virtual_columns ()
+{
+	return if $server->major < 18;
+	my $database = shop('ALTER TABLE orders ADD payer int GENERATED ALWAYS AS (customer + 1) VIRTUAL');
+	follows(
+		$database,
+		'a virtual generated column may be joined and grouped by',
+		derive('payers', 'SELECT payer, max(name) FROM orders JOIN customers c ON c.id = payer GROUP BY 1'),
+		'UPDATE orders SET customer = 1 WHERE id = 3');
+	return;
+}
+
 sub check_drops ($database, $sales, $customers)
 {
 	$database->sql("SELECT replication.drop_derived_table('$sales'); DROP TABLE $customers CASCADE");
@@ -488,6 +525,8 @@ test_writers();
 test_effort();
 test_partitions();
 test_ddl();
+test_row_types();
+test_virtual_columns();
 test_schedules();
 test_restore();
 test_rights();

@@ -211,6 +211,41 @@ sub test_storage ()
 	return;
 }
 
+sub test_growing_events ()
+{
+	my $database = new_stream('growing');
+	$database->sql(<<~'SQL');
+		CREATE TYPE place AS (city text);
+		CREATE TABLE shops AS SELECT 1 AS k, ROW('Oslo')::place AS site;
+		CREATE TABLE sites AS SELECT site, 2 AS weight FROM shops;
+		ALTER TABLE events ADD gone int, ADD later int; ALTER TABLE events DROP gone;
+		SELECT replication.create_window('by_site', size => '1 min',
+			query => 'SELECT site, sum(weight), count(events) FROM events JOIN shops USING (k) JOIN sites USING (site) GROUP BY 1');
+		SQL
+	my $add = event('00:00') . q{SELECT FROM replication.flush_stream('events'); SELECT sum FROM by_site};
+	$database->sql($add);
+	$database->sql('ALTER TABLE events DROP later, ADD site int, ADD weight int');
+	is($database->sql($add), 4, 'a joined stream may gain columns, also with names that are in use');
+	$database->sql('ALTER TYPE place ADD ATTRIBUTE zip int');
+	is($database->sql($add), 6, 'and the type of a key may gain attributes');
+	return;
+}
+
+sub test_generated_column ()
+{
+	my $database = new_stream('generated');
+	my $kind = $server->major < 18 ? 'STORED' : 'VIRTUAL';
+	$database->sql(<<~"SQL" . event('00:00') . event('00:10', 2) . q{SELECT replication.flush_stream('events')});
+		ALTER TABLE events ADD twice int GENERATED ALWAYS AS (k * 2) $kind;
+		SELECT replication.create_window('doubled', size => '1 min',
+			query => 'SELECT sum(j.twice) FROM (events JOIN generate_series(1, 2) k USING (k)) j');
+		SELECT replication.create_pattern('rise', 'events', 'twice = 2', '1 min', followed_by => 'twice = 4');
+		SQL
+	is($database->sql(q{SELECT sum, second_event ->> 'twice' FROM doubled, rise}),
+		'6|4', 'generated columns have their values, also under the alias of a join');
+	return;
+}
+
 # One key has 3,000 events in reach, two at each time, and then a session for each time.
 sub test_busy_key ()
 {
@@ -248,6 +283,8 @@ test_silence();
 test_rights();
 test_restore();
 test_storage();
+test_growing_events();
+test_generated_column();
 
 my $manual = $server->new_database('manual');
 $manual->sql('CREATE EXTENSION replication CASCADE');

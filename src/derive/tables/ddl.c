@@ -20,6 +20,7 @@
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/records.h"
 #include "compat.h"
 #include "derive/tables/derivation.h"
 
@@ -278,6 +279,33 @@ is_of_interest(const Node *statement)
 	}
 }
 
+/* The table or composite type whose attributes the statement adds, drops or renames; or NULL. */
+static const RangeVar *
+reshaped_relation(const Node *statement)
+{
+	const RenameStmt *rename = (const RenameStmt *) statement;
+
+	if (IsA(statement, RenameStmt) &&
+		(rename->renameType == OBJECT_ATTRIBUTE || rename->renameType == OBJECT_COLUMN))
+		return rename->relation;
+	if (IsA(statement, AlterTableStmt))
+		foreach_item (AlterTableCmd, command, ((const AlterTableStmt *) statement)->cmds)
+			if (command->subtype == AT_AddColumn || command->subtype == AT_DropColumn)
+				return ((const AlterTableStmt *) statement)->relation;
+	return NULL;
+}
+
+static void
+follow_reshaping(const Node *statement)
+{
+	Oid relation = find_relation(reshaped_relation(statement));
+
+	if (!OidIsValid(relation) || IsBinaryUpgrade || creating_extension || !repl_catalog_exists())
+		return;
+	CommandCounterIncrement();
+	repl_derived_follow_row_type(relation);
+}
+
 /* COPY reads a table without the executor.  True if a newer snapshot was pushed for it. */
 static bool
 prepare_copy(const Node *statement)
@@ -323,6 +351,7 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only,
 		PopActiveSnapshot();
 	if (withdrew)
 		repl_commit_remind();
+	follow_reshaping(statement->utilityStmt);
 	if (is_watched)
 	{
 		after_statement(statement->utilityStmt);

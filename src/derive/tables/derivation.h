@@ -228,6 +228,8 @@ extern void repl_upset_all(const List *ids);
 extern void repl_derived_forget_dropped(void);
 /* Has those recomputed that call a function which the statement in hand has changed. */
 extern void repl_derived_follow_function(void);
+/* Mends the hashes and results, those of streams too, that depend on the relation's row type. */
+extern void repl_derived_follow_row_type(Oid relation);
 /* Makes it a plain table, and its parts objects of their own.  Its triggers then refuse writes. */
 extern void repl_derived_dissolve(const DerivedTable *table);
 /* Ties views, states, indexes and triggers to a derived table, as no restore does; 0 for each. */

@@ -11,6 +11,7 @@
 #include "catalog/dependency.h"
 #include "catalog/objectaccess.h"
 #include "catalog/partition.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "common/string.h"
@@ -214,6 +215,24 @@ repl_derived_follow_function(void)
 	for (int i = 0; i < list_length(ids); i++)
 		repl_derivation_get(list_nth_int(ids, i));
 	repl_upset_all(ids);
+}
+
+/* A composite value hashes, compares and prints by the attributes that its type has now. */
+void
+repl_derived_follow_row_type(Oid relation)
+{
+	List *holders = repl_row_type_holders(relation);
+
+	for (int i = 0; i < list_length(holders); i++)
+	{
+		List *indexes = repl_hashing_indexes(list_nth_oid(holders, i));
+		RoleScope scope = repl_role_enter(BOOTSTRAP_SUPERUSERID);
+
+		for (int j = 0; j < list_length(indexes); j++)
+			repl_sql_run("REINDEX INDEX %s", repl_relation_name(list_nth_oid(indexes, j)));
+		repl_role_leave(scope);
+		repl_upset_all(followers_of(list_nth_oid(holders, i)));
+	}
 }
 
 void
