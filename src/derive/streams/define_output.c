@@ -13,6 +13,7 @@
 #include "utils/ruleutils.h"
 
 #include "compat.h"
+#include "derive/columns.h"
 #include "derive/streams/define.h"
 
 #define USUAL_WINDOW_LATENESS USECS_PER_MINUTE
@@ -41,6 +42,34 @@ hash_column(const char *keys)
 	return keys[0] == '\0' ? "" : psprintf("%s, ", repl_sql_hash(keys));
 }
 
+/* Columns of a domain that forbids null, or of arrays of one, get the base type. */
+static void
+allow_nulls(NewName name)
+{
+	Oid table = repl_name_created(name);
+
+	for (AttrNumber column = 1; get_attname(table, column, true) != NULL; column++)
+	{
+		Oid type;
+		int32 typmod;
+		Oid collation;
+
+		get_atttypetypmodcoll(table, column, &type, &typmod, &collation);
+
+		Oid element = get_element_type(type);
+		Oid domain = OidIsValid(element) ? element : type;
+
+		if (!repl_type_forbids_null(domain))
+			continue;
+		type = getBaseTypeAndTypmod(domain, &typmod);
+		repl_sql_run("ALTER TABLE %s ALTER %s TYPE %s%s%s%s USING NULL", name.text,
+					 quote_identifier(get_attname(table, column, false)),
+					 format_type_with_typemod(type, typmod), OidIsValid(element) ? "[]" : "",
+					 OidIsValid(collation) ? " COLLATE " : "",
+					 OidIsValid(collation) ? generate_collation_name(collation) : "");
+	}
+}
+
 /* The last index is only for queries that name last_at, so that no lookup by key can choose it. */
 static void
 create_state(Recipe *recipe, NewName results)
@@ -50,6 +79,7 @@ create_state(Recipe *recipe, NewName results)
 
 	repl_sql_run("CREATE TABLE %s USING heap AS %s WITH NO DATA", state.text,
 				 over_stored_events(recipe));
+	allow_nulls(state);
 	repl_sql_run("ALTER TABLE %1$s REPLICA IDENTITY FULL;"
 				 " CREATE INDEX ON %1$s (%2$s%3$sfirst_at) WHERE NOT fresh;"
 				 " CREATE INDEX ON %1$s (last_at) WHERE fresh;"
@@ -68,6 +98,7 @@ create_results(const Recipe *recipe, NewName results, const char *columns)
 
 	repl_sql_run("CREATE TABLE %s AS SELECT %s FROM %s d WITH NO DATA", results.text, columns,
 				 repl_relation_name(output->definition));
+	allow_nulls(results);
 	output->relation = repl_name_created(results);
 	repl_sql_run("ALTER TABLE %1$s REPLICA IDENTITY FULL; CREATE INDEX %2$s ON %1$s (%3$s%4$s)",
 				 results.text, quote_identifier(repl_name_beside(results, "lookup").name),

@@ -21,8 +21,8 @@
 #include "utils/ruleutils.h"
 #include "utils/timestamp.h"
 
+#include "derive/columns.h"
 #include "derive/streams/recipe.h"
-#include "derive/virtual.h"
 
 EventTime
 repl_event_time(Oid stream)

@@ -85,6 +85,22 @@ ranked(const Recipe *recipe, const char *query)
 					query, column_numbers(recipe, "c"));
 }
 
+/* A cast to a domain may stand in the query, where the table has the base type. */
+static char *
+with_table_types(const Recipe *recipe, const char *query)
+{
+	List *values = NIL;
+
+	for (int i = 1; i <= recipe->ncolumns; i++)
+	{
+		Oid type = get_atttype(recipe->output->relation, (AttrNumber) i);
+
+		values = lappend(values, psprintf("c%d::%s", i, format_type_with_typemod(type, -1)));
+	}
+	return psprintf("SELECT %s FROM (%s) q (%s)", repl_text_join(values, ", ", false), query,
+					column_numbers(recipe, "c"));
+}
+
 static char *
 changes(const Recipe *recipe, const char *query)
 {
@@ -97,8 +113,9 @@ changes(const Recipe *recipe, const char *query)
 		appendStringInfo(&sql, ", CASE WHEN n.rank IS NULL THEN o.c%d ELSE n.c%d END AS c%d", i, i,
 						 i);
 	appendStringInfo(&sql, " FROM %s n FULL JOIN %s o ON n.c%d = o.c%d AND n.rank = o.rank AND %s",
-					 ranked(recipe, query), ranked(recipe, present_rows(recipe)),
-					 recipe->time_column + 1, recipe->time_column + 1,
+					 ranked(recipe, with_table_types(recipe, query)),
+					 ranked(recipe, present_rows(recipe)), recipe->time_column + 1,
+					 recipe->time_column + 1,
 					 repl_sql_same_keys(key_numbers(recipe, "n.c"), key_numbers(recipe, "o.c")));
 	appendStringInfo(&sql, " WHERE pg_catalog.record_image_ne(ROW(%s), ROW(%s))",
 					 column_numbers(recipe, "n.c"), column_numbers(recipe, "o.c"));

@@ -26,8 +26,8 @@
 #include "utils/typcache.h"
 
 #include "compat.h"
+#include "derive/columns.h"
 #include "derive/tables/derivation.h"
-#include "derive/virtual.h"
 #include "derive/watch.h"
 #include "worker/shared.h"
 

@@ -24,6 +24,7 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
+#include "derive/columns.h"
 #include "derive/tables/derivation.h"
 #include "derive/tables/derived.h"
 #include "support/support.h"
@@ -118,13 +119,6 @@ column_definition(const char *name, Oid type, int32 typmod, Oid collation)
 	return makeColumnDef(name, type, typmod, collation);
 }
 
-static void
-cast_null(void *type)
-{
-	domain_check((Datum) 0, true, *(Oid *) type, NULL, NULL);
-}
-
-/* A query can give null in a domain that forbids it, and a dump of that could not be restored. */
 static List *
 allow_nulls(List *columns)
 {
@@ -132,8 +126,7 @@ allow_nulls(List *columns)
 	{
 		TypeName *type = column->typeName;
 
-		if (get_typtype(type->typeOid) == TYPTYPE_DOMAIN &&
-			repl_rehearse(cast_null, &type->typeOid) != NULL)
+		if (repl_type_forbids_null(type->typeOid))
 			type->typeOid = getBaseTypeAndTypmod(type->typeOid, &type->typemod);
 	}
 	return columns;

@@ -22,8 +22,8 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
+#include "derive/columns.h"
 #include "derive/tables/derivation.h"
-#include "derive/virtual.h"
 
 #define MAX_KEY_BYTES 2000
 #define MAX_KEY_COLUMNS 8

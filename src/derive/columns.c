@@ -1,15 +1,18 @@
 /*
- * virtual.c
- *	  Finds the expressions of virtual generated columns, for rows that no query has read.
+ * columns.c
+ *	  Finds the values of virtual generated columns, and the domains that forbid null.
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "derive/virtual.h"
+#include "derive/columns.h"
+#include "support/support.h"
 
 bool
 repl_column_is_virtual(Oid table, AttrNumber column)
@@ -38,4 +41,16 @@ repl_column_value(Relation table, AttrNumber column)
 	collated->collOid = form->attcollation;
 	collated->location = -1;
 	return (Expr *) collated;
+}
+
+static void
+cast_null(void *type)
+{
+	domain_check((Datum) 0, true, *(Oid *) type, NULL, NULL);
+}
+
+bool
+repl_type_forbids_null(Oid type)
+{
+	return get_typtype(type) == TYPTYPE_DOMAIN && repl_rehearse(cast_null, &type) != NULL;
 }
