@@ -13,7 +13,7 @@ typedef void (*GapCallback)(void *arg, const char *cause, Stamp stamp);
 /* Appends a change to "chunk", which is a bytea in the making and starts out empty. */
 extern void repl_chunk_add(StringInfo chunk, const Layout *layout, const Change *change,
 						   Stamp stamp);
-/* Notes that the transaction made changes that the chunks lack. */
+/* Notes changes that the chunks lack.  With a zero stamp, no snapshot counts as having them. */
 extern void repl_chunk_add_gap(StringInfo chunk, const Layout *layout, const char *cause,
 							   Stamp stamp);
 /*

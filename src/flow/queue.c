@@ -87,8 +87,10 @@ replay_gap(void *arg, const char *cause, Stamp stamp)
 {
 	Replay *replay = arg;
 	const Route *route = replay->route;
+	bool counts =
+		stamp.transaction == 0 ? replay->snapshot == NULL : is_wanted(replay, stamp.transaction);
 
-	if (replay->has_gap || !is_wanted(replay, stamp.transaction))
+	if (replay->has_gap || !counts)
 		return;
 	replay->has_gap = true;
 	replay->gives_up = !repl_table_needs_every_change(route->table);

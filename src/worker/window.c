@@ -208,13 +208,14 @@ wants_no_changes(const FlowTable *table)
 	return table->progress.phase == PHASE_PENDING && !table->progress.intact;
 }
 
-/* Has it a snapshot to come or to join, which may contain a transaction that we cannot follow? */
+/* Has it a sync to come or to finish, at whose end the gap can be judged? */
 static bool
-may_outgrow_gap(const FlowTable *table)
+may_queue_gap(const FlowTable *table, Stamp stamp)
 {
 	Phase phase = table->progress.phase;
 
-	return (phase == PHASE_PENDING || phase == PHASE_SYNCING || phase == PHASE_JOINING) &&
+	return ((phase == PHASE_PENDING && stamp.transaction != 0) || phase == PHASE_SYNCING ||
+			phase == PHASE_JOINING) &&
 		   table->load_type != LOAD_DELTA_ONLY && !table->reads_events;
 }
 
@@ -223,18 +224,16 @@ may_outgrow_gap(const FlowTable *table)
  * under way may be about to remove their cause, by having the source send whole rows.
  */
 static void
-take_gap(Window *window, const SourceEvent *event, Resync cause, const char *why)
+take_gap(Window *window, Route *route, Stamp stamp, Resync cause, const char *why)
 {
-	Route *route = event->feed->owner;
-
 	if (wants_no_changes(route->table))
 		return;
 	window->has_changes = true;
-	if (event->stamp.transaction != 0 && may_outgrow_gap(route->table))
+	if (may_queue_gap(route->table, stamp))
 	{
 		Lane *lane = lane_of(window, route);
 
-		repl_chunk_add_gap(chunk_of(window, lane), route->layout, why, event->stamp);
+		repl_chunk_add_gap(chunk_of(window, lane), route->layout, why, stamp);
 		measure_lane(window, lane);
 		return;
 	}
@@ -252,8 +251,9 @@ convert(Window *window, Route *route, const SourceEvent *event, Change *change)
 
 	Outcome outcome = repl_triage(window->run, &lane_of(window, route)->triage, event, change);
 
+	/* Even a snapshot that has the change does not clear a reject from after its job began. */
 	if (outcome == OUTCOME_RECONCILE)
-		take_gap(window, event, RESYNC_LAYOUT, "a row in quarantine was changed");
+		take_gap(window, route, (Stamp){0}, RESYNC_LAYOUT, "a row in quarantine was changed");
 	return outcome == OUTCOME_CHANGE;
 }
 
@@ -377,7 +377,7 @@ read_window(Window *window)
 				take_layout(window, event->feed->owner);
 				break;
 			case EVENT_UNSEEN:
-				take_gap(window, event, RESYNC_GAP,
+				take_gap(window, event->feed->owner, event->stamp, RESYNC_GAP,
 						 event->cause != NULL ? event->cause : UNSEEN_CAUSE);
 				break;
 		}

@@ -135,6 +135,33 @@ sub load_beside_ddl ($capture)
 	return $flow->finish;
 }
 
+# The row is rejected and mended after the job has begun, but before its snapshot.
+sub mended_during_sync ($capture)
+{
+	my $flow = running_flow('mended', $capture, projection => 'id, 1 / (n + 1) AS share', filter => 'id < 30');
+	$flow->call('alter_flow', on_error => 'quarantine')->sync;
+	my $open = $flow->source->session('BEGIN; UPDATE item SET n = 1 WHERE id = 2');
+	$flow->call('alter_table', source_table => 'public.item', filter => 'id < 10')->wait_for_state('waiting');
+	$flow->source->sql('UPDATE item SET n = -1 WHERE id = 1');
+	$flow->wait_until('the reject', sub { $flow->status('rejects') == 1 });
+	$flow->source->sql('UPDATE item SET n = 1 WHERE id = 1');
+	$open->quit;
+	$flow->is($flow->sync->status('rejects'), 0, 'a row that is mended during a reconcile leaves no reject');
+	return $flow->finish;
+}
+
+sub add_between_slow_writers ()
+{
+	my $flow = running_flow('overlap', 'log');
+	$flow->source->sql('CREATE TABLE visit (n int)');
+	my $writers = $flow->source->start_writers(
+		"\\set pause random(200, 300)\nBEGIN;\nINSERT INTO visit VALUES (1);\n\\sleep :pause ms\nCOMMIT;\n", qw(--client 16));
+	$flow->add_table('public.visit')->sync;
+	$writers->stop;
+	$flow->converges('a table is captured although its writers always overlap');
+	return $flow->finish;
+}
+
 sub lag_of_stuck_table ()
 {
 	my $flow = running_flow('stuck', 'log');
@@ -216,7 +243,7 @@ sub decoded_before_visible ()
 for my $capture (captures())
 {
 	$_->($capture) for \&add_under_writes, \&alter_under_writes, \&filter_for_busy_table, \&paused_table;
-	$_->($capture) for \&never_settled, \&load_beside_ddl;
-	$_->() for $capture eq 'log' ? (\&decoded_before_visible, \&lag_of_stuck_table) : ();
+	$_->($capture) for \&never_settled, \&load_beside_ddl, \&mended_during_sync;
+	$_->() for $capture eq 'log' ? (\&decoded_before_visible, \&add_between_slow_writers, \&lag_of_stuck_table) : ();
 }
 done_testing();

@@ -4,6 +4,8 @@
  *
  * A statement that waits for a lock makes every later one queue behind it.  So we ask for locks
  * only briefly and pause between attempts, and we wait for transactions by looking at pg_locks.
+ * Where transactions always overlap, an attempt must outlast one of them, so it may take longer if
+ * those that blocked the last one have all ended.
  */
 #include "postgres.h"
 
@@ -12,7 +14,9 @@
 #include "source/postgres/pg_source.h"
 #include "support/support.h"
 
-#define LOCK_TIMEOUT "100ms"
+#define LOCK_TIMEOUT_MS 100
+/* Below the default of deadlock_timeout, so that we give up before the application is made to. */
+#define LONGEST_LOCK_TIMEOUT_MS 800
 #define ATTEMPT_PAUSE_MS 250
 #define LONGEST_ATTEMPT_PAUSE_MS 2000
 #define POLL_PAUSE_MS 5
@@ -100,7 +104,7 @@ is_worth_another_attempt(int code)
 
 /* Takes the steps in one round trip and ends our turn.  Returns the step that was blocked. */
 static const Step *
-take_steps(Connection *control, List *steps)
+take_steps(Connection *control, List *steps, int timeout_ms)
 {
 	StringInfoData script;
 	PGresult *result;
@@ -109,8 +113,8 @@ take_steps(Connection *control, List *steps)
 
 	initStringInfo(&script);
 	foreach_item (Step, step, steps)
-		appendStringInfo(
-			&script, "BEGIN; SET LOCAL lock_timeout = '" LOCK_TIMEOUT "'; %s; COMMIT; ", step->sql);
+		appendStringInfo(&script, "BEGIN; SET LOCAL lock_timeout = %d; %s; COMMIT; ", timeout_ms,
+						 step->sql);
 	appendStringInfoString(&script, "SELECT pg_advisory_unlock(" TURN_KEY ")");
 
 	repl_pg_send(control, script.data);
@@ -141,6 +145,8 @@ typedef struct Alteration
 {
 	Planner plan;
 	void *arg;
+	int timeout_ms;
+	StringInfoData holders; /* an array of the virtual transactions after the last attempt */
 } Alteration;
 
 /* The turn is nearly always free, so we ask for it along with the plan's first query. */
@@ -156,14 +162,37 @@ plan_in_turn(PgSource *source, const Alteration *alteration)
 	return alteration->plan(source, alteration->arg);
 }
 
-static const char *
-attempt_alteration(PgSource *source, void *alteration)
+/* Waiting longer for a long transaction would only hold up the application. */
+static void
+adapt_timeout(PgSource *source, Alteration *alteration, List *tables)
 {
+	Answer *answer = repl_pg_ask(
+		source,
+		psprintf("SELECT array_agg(DISTINCT l.virtualtransaction),"
+				 " count(*) > 0 AND NOT bool_or(l.virtualtransaction = ANY (%s))"
+				 " FROM pg_locks l WHERE l.granted AND %s",
+				 repl_pg_literal(alteration->holders.len > 0 ? alteration->holders.data : "{}"),
+				 on_tables_sql(tables)));
+	const char *holders = repl_pg_optional(answer, 0, 0);
+	bool are_short = alteration->holders.len > 0 && repl_pg_flag(answer, 0, 1);
+
+	if (are_short && alteration->timeout_ms < LONGEST_LOCK_TIMEOUT_MS)
+		alteration->timeout_ms *= 2;
+	else
+		alteration->timeout_ms = LOCK_TIMEOUT_MS;
+	repl_text_set(&alteration->holders, holders != NULL ? holders : "");
+}
+
+static const char *
+attempt_alteration(PgSource *source, void *arg)
+{
+	Alteration *alteration = arg;
 	List *steps = plan_in_turn(source, alteration);
-	const Step *blocked = take_steps(source->control, steps);
+	const Step *blocked = take_steps(source->control, steps, alteration->timeout_ms);
 
 	if (blocked == NULL)
 		return NULL;
+	adapt_timeout(source, alteration, blocked->tables);
 
 	const char *holder = repl_pg_lock_holder(source, on_tables_sql(blocked->tables));
 
@@ -173,8 +202,9 @@ attempt_alteration(PgSource *source, void *alteration)
 void
 repl_pg_alter(PgSource *source, Planner plan, void *arg)
 {
-	Alteration alteration = {plan, arg};
+	Alteration alteration = {plan, arg, .timeout_ms = LOCK_TIMEOUT_MS};
 
+	initStringInfo(&alteration.holders);
 	repl_pg_keep_trying(source, attempt_alteration, &alteration, true);
 }
 
