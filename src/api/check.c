@@ -46,7 +46,8 @@ rehearse_table(void *arg)
 	PopActiveSnapshot();
 }
 
-/* A worker may be altering the same target.  It goes first, once the failure has freed our locks.
+/*
+ * A worker may be altering the same target.  It goes first, once the failure has freed our locks.
  */
 static ErrorData *
 rehearse_patiently(Rehearsal *rehearsal)

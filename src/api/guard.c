@@ -161,7 +161,8 @@ strands_capture(const char *server)
 	return flow != NULL;
 }
 
-/* Not refused, since a server may be dropped to be created again, and its owner need own no flow.
+/*
+ * Not refused, since a server may be dropped to be created again, and its owner need own no flow.
  */
 static void
 guard_servers(const DropStmt *drop)

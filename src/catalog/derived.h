@@ -52,7 +52,8 @@ extern List *repl_derived_delete(int id);
 extern List *repl_derived_incremental(void);
 /* The first derived table whose query reads the relation, or with "column" that column; or 0. */
 extern Oid repl_derived_reader(Oid relation, AttrNumber column, bool only_incremental);
-/* The ids (int) of the incremental ones that call the function, also through views and operators.
+/*
+ * The ids (int) of the incremental ones that call the function, also through views and operators.
  */
 extern List *repl_derived_callers(Oid function);
 /* The tables (Oid) with a column whose values hold rows of the relation, at any depth. */

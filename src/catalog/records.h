@@ -184,7 +184,8 @@ typedef struct FlowTable
 	bool is_listed;	   /* by add_table */
 	bool is_paused;
 
-	/* The table's settings, over its schema's and its flow's.  Names are as the user quoted them.
+	/*
+	 * The table's settings, over its schema's and its flow's.  Names are as the user quoted them.
 	 */
 	const char *target_table;
 	const char *partition_by;

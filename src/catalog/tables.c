@@ -57,7 +57,8 @@ explain_giving_way(void *arg)
 		errcontext("another transaction is changing the flow");
 }
 
-/* A caller who has such a row may ask for any lock next, so a worker tries again, but never waits.
+/*
+ * A caller who has such a row may ask for any lock next, so a worker tries again, but never waits.
  */
 static List *
 redefine(const char *sql, int count, const char **arguments)

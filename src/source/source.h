@@ -239,7 +239,8 @@ typedef struct SourceMethods
 
 	/* Differs after a restore or a promotion, and for another server or database. */
 	char *(*identity)(Source *source);
-	/* Optional.  Has it taken over from the source with that identity, up to the position at least?
+	/*
+	 * Optional.  Has it taken over from the source with that identity, up to the position at least?
 	 */
 	bool (*succeeds)(Source *source, const char *former, const char *position);
 	/* Resolves CAPTURE_AUTO to the best that the source and our rights allow, and adopts it. */
@@ -272,7 +273,8 @@ typedef struct SourceMethods
 	void (*capture)(Source *source, List *feeds);
 	/* Releases every table but those of "feeds", and undoes what those no longer need. */
 	void (*release)(Source *source, List *feeds);
-	/* Optional.  For a flow that does not run: keeps capture from failing the application's writes.
+	/*
+	 * Optional.  For a flow that does not run: keeps capture from failing the application's writes.
 	 */
 	void (*tend)(Source *source);
 	/* Leaves nothing behind. */

@@ -54,7 +54,8 @@ extern TimestampTz repl_retry_earliest(void);
 
 /* The message with its detail and context, on one line. */
 extern char *repl_error_text(const ErrorData *error);
-/* An error context callback: shows a syntax error's place in "text", not in the calling statement.
+/*
+ * An error context callback: shows a syntax error's place in "text", not in the calling statement.
  */
 extern void repl_error_point_into(void *text);
 /* Adds a line of context such as "filter of source table public.orders". */

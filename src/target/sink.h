@@ -217,7 +217,8 @@ struct Sink
  */
 typedef Sink *(*SinkOpener)(const SinkConfig *config);
 
-/* Opens the kind of sink that the server's wrapper stands for, in a child of the current context.
+/*
+ * Opens the kind of sink that the server's wrapper stands for, in a child of the current context.
  */
 extern Sink *repl_sink_open(const char *server, SinkConfig config);
 /* Checks the options (DefElems) of an object in that system catalog. */

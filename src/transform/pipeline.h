@@ -166,7 +166,8 @@ extern void repl_formula_inspect(Formula *formula, Node *raw);
 
 /* comparisons.c */
 
-/* Raises an error if text, which stands in for a missing type, would give an operator its meaning.
+/*
+ * Raises an error if text, which stands in for a missing type, would give an operator its meaning.
  */
 extern void repl_formula_check_operators(const Formula *formula, Node *raw);
 /* Has it treat text in the source's locale.  Raises an error if it would order otherwise here. */

@@ -90,7 +90,8 @@ refuse_pause(const Run *run, const FlowTable *table)
 			errhint("Call resume_table, and pause_flow in its place."));
 }
 
-/* We may be asked after each of a thousand tables, so an answer stands until the next confirmation.
+/*
+ * We may be asked after each of a thousand tables, so an answer stands until the next confirmation.
  */
 static bool
 is_bound(Run *run, Sink *sink, const Route *route)

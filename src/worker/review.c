@@ -14,7 +14,8 @@
 #include "worker/run.h"
 #include "worker/stopgap.h"
 
-/* After so many reviews in a row that call for another, the tables that are ready wait no longer.
+/*
+ * After so many reviews in a row that call for another, the tables that are ready wait no longer.
  */
 #define MOST_VAIN_REVIEWS 2
 

@@ -184,7 +184,8 @@ extern bool repl_phase_is_settled(const FlowTable *table);
 /* Is it settled, or will it be with the next repl_phase_join()? */
 extern bool repl_phase_follows_stream(const FlowTable *table);
 extern bool repl_phase_all_settled(const Run *run);
-/* Returns the time that the stream has reached, or 0 if a table that was loaded stands behind it.
+/*
+ * Returns the time that the stream has reached, or 0 if a table that was loaded stands behind it.
  */
 extern TimestampTz repl_phase_freshness(const Run *run, TimestampTz streamed);
 

@@ -87,7 +87,8 @@ ship_parcels(const Flow *flow, List *tables, const List *reloaded)
 	repl_transaction_commit();
 }
 
-/* With "table", only that one.  "running" are the FlowTables that go on.  True if anything is left.
+/*
+ * With "table", only that one.  "running" are the FlowTables that go on.  True if anything is left.
  */
 static bool
 ship(const Flow *flow, List *running, int table, bool all)

@@ -7,7 +7,8 @@
 
 #include "worker/run.h"
 
-/* All inside a transaction.  "column" is the one that a change could not be decoded for, or NULL.
+/*
+ * All inside a transaction.  "column" is the one that a change could not be decoded for, or NULL.
  */
 
 /* Might the table's next changes be older than DDL that has been followed? */

@@ -25,7 +25,8 @@ typedef struct Sync
 
 /* sync_plan.c */
 
-/* Captures the tables, takes the snapshot and stores the tasks.  Returns how many may run at once.
+/*
+ * Captures the tables, takes the snapshot and stores the tasks.  Returns how many may run at once.
  */
 extern int repl_sync_plan(Sync *sync);
 

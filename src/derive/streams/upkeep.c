@@ -268,7 +268,8 @@ begin_step(Step *step)
 	return NULL;
 }
 
-/* Nothing wakes us when a prepared transaction commits, so we look again while there are writers.
+/*
+ * Nothing wakes us when a prepared transaction commits, so we look again while there are writers.
  */
 static void
 gather(void *arg)

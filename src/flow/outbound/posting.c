@@ -103,7 +103,8 @@ append_record(Posting *posting, Change change, Stamp stamp)
 	posting->count++;
 }
 
-/* An event replaces the row that has its key.  On a remote table an update does that, or adds it.
+/*
+ * An event replaces the row that has its key.  On a remote table an update does that, or adds it.
  */
 static bool
 may_replace_row(const Route *route)

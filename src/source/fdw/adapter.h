@@ -24,7 +24,8 @@ typedef struct AdapterRow
 
 typedef struct Adapter
 {
-	/* The names (char *) of the columns that identify a row, or NIL.  Asks nothing of the source.
+	/*
+	 * The names (char *) of the columns that identify a row, or NIL.  Asks nothing of the source.
 	 */
 	List *(*key)(Relation table);
 	/* Do rows vanish without having been deleted, so that a target should keep them by default? */

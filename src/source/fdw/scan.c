@@ -284,8 +284,10 @@ begin_watermarked(FdwScan *scan, Relation table, List *position, bool only_chang
 	scan->next = next_watermarked_row;
 }
 
-/* The entries that a whole scan makes needless are left for the next poll, to which they are
- * harmless. */
+/*
+ * The entries that a whole scan makes needless are left for the next poll, to which they are
+ * harmless.
+ */
 static void
 begin_logged(FdwScan *scan, Relation table, List *position, bool only_changes)
 {

@@ -74,7 +74,8 @@ repl_mysql_browse(Source *source)
 	return listings;
 }
 
-/* The query's rows whose first column is the schema.  The catalog may ignore case when we do not.
+/*
+ * The query's rows whose first column is the schema.  The catalog may ignore case when we do not.
  */
 static List *
 rows_of_schema(MysqlSource *source, const char *query, const char *schema, int ncolumns)

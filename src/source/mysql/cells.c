@@ -239,7 +239,8 @@ inet_cell(const MysqlColumn *column, Cell stored)
 	return cell;
 }
 
-/* Stored as an SRID and little-endian WKB.  Any SRID but 0 is kept the way that PostGIS reads it.
+/*
+ * Stored as an SRID and little-endian WKB.  Any SRID but 0 is kept the way that PostGIS reads it.
  */
 static Cell
 geometry_cell(Cell stored)

@@ -119,7 +119,8 @@ repl_mysql_has_snapshots(const MysqlTable *table)
 
 /* From the text of SHOW CREATE TABLE. */
 extern MysqlTable *repl_mysql_parse_definition(TableName name, const char *sql);
-/* Reads a type with its arguments.  The column's charset_name and is_unsigned are for the caller.
+/*
+ * Reads a type with its arguments.  The column's charset_name and is_unsigned are for the caller.
  */
 extern void repl_mysql_parse_type(Lexer *lexer, MysqlColumn *column);
 extern int repl_mysql_find_column(const MysqlTable *table, const char *name); /* or -1 */

@@ -24,7 +24,8 @@ typedef struct StoreMethods
 {
 	/* Optional.  Raises an error if we could not write there. */
 	void (*check)(Store *store, const char *folder);
-	/* The names (char *) of files, without their folders.   What it finds in the folder is durable.
+	/*
+	 * The names (char *) of files, without their folders.  What it finds in the folder is durable.
 	 */
 	List *(*find)(Store *store, Search search);
 	/* If the draft must lie in the store, then at this path. */

@@ -15,7 +15,8 @@
 
 #define USUAL_MESSAGE_LIMIT 1048588
 #define STEP_MS 100
-/* A question that nobody waits for any longer should end soon, but a slow broker must get through.
+/*
+ * A question that nobody waits for any longer should end soon, but a slow broker must get through.
  */
 #define FIRST_TRY_MS 2000
 /* Not all brokers know of a new topic at once. */

@@ -259,7 +259,8 @@ typedef struct Fitting
 } Fitting;
 
 extern char *repl_remote_signature(const SinkTable *table);
-/* Creates the table or alters it to the layout, in the open transaction, and stores the position.
+/*
+ * Creates the table or alters it to the layout, in the open transaction, and stores the position.
  */
 extern RemoteTable *repl_remote_fit(PgSink *sink, const SinkTable *table, RemoteTable *remote,
 									Position *position);

@@ -206,7 +206,8 @@ probes_sql(const RemoteWriter *writer, const char *removals)
 	return join(probes, " AND ");
 }
 
-/* Rows without a key are told apart by their text, and each change removes one of the equal ones.
+/*
+ * Rows without a key are told apart by their text, and each change removes one of the equal ones.
  */
 static char *
 delete_by_image_sql(const RemoteWriter *writer, const char *removals)
@@ -331,7 +332,8 @@ add_updates(Script *script, const char *changes)
 							  updated, changes, is_missing);
 	}
 
-	/* Before any insert, since a table that is empty when this is planned is scanned for each row.
+	/*
+	 * Before any insert, since a table that is empty when this is planned is scanned for each row.
 	 */
 	char *missing = add_step(
 		script, psprintf("SELECT * FROM %s WHERE %s AND %s", changes, script->after, is_missing));
@@ -366,8 +368,10 @@ have_key_indexes(List *writers)
 	return true;
 }
 
-/* Unless its stage was netted, a table may lose a key and gain it again, which takes two
- * statements. */
+/*
+ * Unless its stage was netted, a table may lose a key and gain it again, which takes two
+ * statements.
+ */
 char *
 repl_remote_apply_sql(List *writers, const Selection *selection)
 {

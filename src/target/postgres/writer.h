@@ -64,7 +64,8 @@ repl_stage_count(const Stage *stage)
 
 /* NULL if the list has none for the table of that id. */
 extern RemoteWriter *repl_remote_writer_find(List *writers, int table);
-/* One that fits the table as it is on the other side now.  It stays the sink's until it is dropped.
+/*
+ * One that fits the table as it is on the other side now.  It stays the sink's until it is dropped.
  */
 extern RemoteWriter *repl_remote_writer_plan(PgSink *sink, const SinkTable *table,
 											 const Position *position, const char *signature);

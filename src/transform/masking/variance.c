@@ -271,7 +271,8 @@ move_date(FunctionCallInfo fcinfo, DateADT value)
 	return (DateADT) (IS_VALID_DATE(value + days) ? value + days : value - days);
 }
 
-/* With a subject it moves by whole days if it can, and so keeps in step with the subject's dates.
+/*
+ * With a subject it moves by whole days if it can, and so keeps in step with the subject's dates.
  */
 static Timestamp
 move_timestamp(FunctionCallInfo fcinfo, Timestamp value)

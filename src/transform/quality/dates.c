@@ -93,7 +93,8 @@ accept_date(Entity *found, int end, const char *date)
 	return date != NULL;
 }
 
-/* Whoever writes full stops puts the day first.  Otherwise only the caller can settle 01/02/2024.
+/*
+ * Whoever writes full stops puts the day first.  Otherwise only the caller can settle 01/02/2024.
  */
 static bool
 read_either_way(const Reading *reading, const Field fields[3], pg_wchar mark, Entity *found)

@@ -27,7 +27,8 @@
 static const char *const known_groupings[] = {"3-3-4",	 "3.3.4", "3 3 4", "1-3-3-4", "1.3.3.4",
 											  "1 3 3 4", "3 4 4", "3-4-4", "2 5-4",	  NULL};
 
-/* Countries whose numbers have a fixed greatest length, with the code; a space after it ends one.
+/*
+ * Countries whose numbers have a fixed greatest length, with the code; a space after it ends one.
  */
 static const struct
 {

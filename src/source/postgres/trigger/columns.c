@@ -69,7 +69,8 @@ described_columns(const SourceTable *table)
 	return columns;
 }
 
-/* A partition numbers its columns as it likes.  Returns -1 if the description has no such column.
+/*
+ * A partition numbers its columns as it likes.  Returns -1 if the description has no such column.
  */
 static int
 described_position(const Feed *feed, const LeafColumn *column, List *table_columns)

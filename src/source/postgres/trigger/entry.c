@@ -31,7 +31,8 @@ comes_next(const Wire *wire, char expected)
 	return wire->left > 0 && *wire->next == expected;
 }
 
-/* Within quotes, a quote or a backslash is doubled.  The value is put in place of its quoted form.
+/*
+ * Within quotes, a quote or a backslash is doubled.  The value is put in place of its quoted form.
  */
 static Cell
 parse_quoted(Wire *wire)

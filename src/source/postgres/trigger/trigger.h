@@ -71,7 +71,8 @@ extern char *repl_trigger_drop_own_schema_sql(const PgSource *source);
 /* SQL for the time of the newest of some entries, as positions and the state record it. */
 #define LATEST_SQL "coalesce((extract(epoch FROM max(time)) * 1e6)::int8, 0)"
 
-/* The position at "snapshot", after the entries since "earlier", of which "latest" is the newest.
+/*
+ * The position at "snapshot", after the entries since "earlier", of which "latest" is the newest.
  */
 extern char *repl_trigger_advance(const char *earlier, const char *snapshot, int64 latest);
 /* Raises ERRCODE_REPL_HELD unless the entries that "position" contains are those that we read. */

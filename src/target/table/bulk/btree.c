@@ -188,8 +188,10 @@ repl_btree_create(Oid table, const char *statement)
 	Relation heap = table_open(table, NoLock);
 	Relation index = index_open(address.objectId, AccessExclusiveLock);
 
-	/* This copy of the methods is the new index's own; a cache reset merely puts the usual one
-	 * back. */
+	/*
+	 * This copy of the methods is the new index's own; a cache reset merely puts the usual one
+	 * back.
+	 */
 	index->rd_indam->ambuild = build_index;
 	index_build(heap, index, BuildIndexInfo(index), false, false);
 	index->rd_indam->ambuild = btbuild;

@@ -46,7 +46,8 @@ extern List *repl_ddl_member_changes(const SourceType *type, const List *names, 
 
 /* handover.c */
 
-/* A query for the sequences that a column owns or its default calls, from SQL for its two numbers.
+/*
+ * A query for the sequences that a column owns or its default calls, from SQL for its two numbers.
  */
 extern char *repl_ddl_sequences_sql(const char *table, const char *column);
 /* Moves the sequence "name" past the source's, never back unless it "is_new". */
