@@ -5,7 +5,7 @@
 CREATE FUNCTION replication.create_flow(
     flow text, source text DEFAULT NULL, target text DEFAULT NULL,
     target_schema text DEFAULT NULL, origin text DEFAULT NULL, capture text DEFAULT NULL,
-    load_type text DEFAULT NULL, schedule text DEFAULT NULL, write_mode text DEFAULT NULL,
+    load_type text DEFAULT NULL, schedule anycompatible DEFAULT NULL::text, write_mode text DEFAULT NULL,
     on_error text DEFAULT NULL, on_schema_change text DEFAULT NULL, load_workers int DEFAULT NULL,
     max_load_rate bigint DEFAULT NULL, max_source_backlog text DEFAULT NULL,
     source_encoding text DEFAULT NULL, on_invalid_value text DEFAULT NULL,
@@ -17,7 +17,7 @@ COMMENT ON FUNCTION replication.create_flow IS
 CREATE FUNCTION replication.alter_flow(
     flow text, source text DEFAULT NULL, target text DEFAULT NULL,
     target_schema text DEFAULT NULL, origin text DEFAULT NULL, capture text DEFAULT NULL,
-    load_type text DEFAULT NULL, schedule text DEFAULT NULL, write_mode text DEFAULT NULL,
+    load_type text DEFAULT NULL, schedule anycompatible DEFAULT NULL::text, write_mode text DEFAULT NULL,
     on_error text DEFAULT NULL, on_schema_change text DEFAULT NULL, load_workers int DEFAULT NULL,
     max_load_rate bigint DEFAULT NULL, max_source_backlog text DEFAULT NULL,
     source_encoding text DEFAULT NULL, on_invalid_value text DEFAULT NULL,
@@ -84,7 +84,7 @@ RETURNS SETOF json LANGUAGE c AS 'MODULE_PATHNAME', 'repl_preview';
 COMMENT ON FUNCTION replication.preview IS
     'Shows rows of a source table as its projection and filter shape them.';
 
-CREATE FUNCTION replication.next_run(schedule text, after timestamptz DEFAULT pg_catalog.now())
+CREATE FUNCTION replication.next_run(schedule anycompatible, after timestamptz DEFAULT pg_catalog.now())
 RETURNS timestamptz STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'repl_next_run';
 COMMENT ON FUNCTION replication.next_run IS 'Tells when a schedule is due next after a given time.';
 

@@ -38,16 +38,11 @@ EXECUTE FUNCTION replication.wake_chore('derived tables');
 ALTER TABLE replication.derivations ENABLE ALWAYS TRIGGER wake;
 ALTER TABLE replication.derivation_states ENABLE ALWAYS TRIGGER wake;
 
-CREATE FUNCTION replication.create_derived_table(name text, query text, schedule text DEFAULT NULL)
+CREATE FUNCTION replication.create_derived_table(
+    name text, query text, schedule anycompatible DEFAULT NULL::text)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'repl_create_derived_table';
-COMMENT ON FUNCTION replication.create_derived_table(text, text, text) IS
+COMMENT ON FUNCTION replication.create_derived_table IS
     'Creates a table that equals its query: always, or with a schedule as of its last refresh.';
-
-CREATE FUNCTION replication.create_derived_table(name text, query text, schedule interval)
-RETURNS void LANGUAGE sql
-RETURN replication.create_derived_table(name, query, schedule::text);
-COMMENT ON FUNCTION replication.create_derived_table(text, text, interval) IS
-    'Creates a table that is made to equal its query at this interval.';
 
 CREATE FUNCTION replication.refresh_derived_table(name text)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'repl_refresh_derived_table';

@@ -57,6 +57,7 @@ SELECT replication.create_flow('f', 'shop', capture => 'magic');
 SELECT replication.create_flow('f', 'shop', load_type => 'full');
 SELECT replication.create_flow('f', 'shop', schedule => 'often');
 SELECT replication.create_flow('f', 'shop', schedule => '-1 hour');
+SELECT replication.create_flow('f', 'shop', schedule => time '02:00');
 SELECT replication.create_flow('f', 'shop', schedule => '61 * * * *');
 SELECT replication.create_flow('f', 'shop', schedule => '0 2 * * * Mars/Olympus');
 SELECT replication.create_flow('f', 'shop', write_mode => 'upsert');
@@ -82,11 +83,14 @@ SELECT replication.alter_flow('f', load_workers => 99);
 SELECT replication.alter_flow('f', source => 'nowhere');
 SELECT replication.alter_flow('f', target_schema => 'pg_toast');
 SELECT replication.alter_flow('f', schedule => 'often');
+SELECT replication.alter_flow('f', schedule => 3 * interval '5 minutes');
+SELECT replication.next_run(interval '1 hour', '2030-01-01 UTC') = '2030-01-01 01:00 UTC' AS is_due;
 SELECT replication.alter_flow('f', reset => '{source}');
 SELECT replication.alter_flow('f', reset => '{NULL}');
 SELECT replication.alter_flow('f', load_workers => 3, reset => '{load_workers}');
 SELECT replication.alter_flow('f', reset => '{on_error}');
 SELECT replication.export_flow('f');
+SELECT replication.alter_flow('f', reset => '{schedule}');
 
 -- Definitions are transactional.
 BEGIN;

@@ -14,6 +14,8 @@
 
 /* NULL for a null, unless "name" is given for the error. */
 extern char *repl_argument_text(FunctionCallInfo fcinfo, int position, const char *name);
+/* The text of an anycompatible that is a string or an interval; NULL for a null. */
+extern char *repl_argument_schedule(FunctionCallInfo fcinfo, int position);
 
 /* The arguments from "first" on that are not null, as Settings named like them. */
 extern List *repl_arguments_settings(FunctionCallInfo fcinfo, int first);

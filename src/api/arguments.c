@@ -8,6 +8,7 @@
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "parser/parse_coerce.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/array.h"
@@ -27,6 +28,22 @@ repl_argument_text(FunctionCallInfo fcinfo, int position, const char *name)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("argument \"%s\" must not be null", name));
 	return PG_ARGISNULL(position) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(position));
+}
+
+char *
+repl_argument_schedule(FunctionCallInfo fcinfo, int position)
+{
+	if (PG_ARGISNULL(position))
+		return NULL;
+
+	Oid type = get_fn_expr_argtype(fcinfo->flinfo, position);
+
+	if (TypeCategory(type) != TYPCATEGORY_STRING && TypeCategory(type) != TYPCATEGORY_TIMESPAN)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("a schedule cannot be of type %s", format_type_be(type)),
+				errhint("Give an interval such as '5 minutes', or a cron line such as "
+						"'30 2 * * *'."));
+	return repl_value_text(type, PG_GETARG_DATUM(position));
 }
 
 static char **
@@ -72,7 +89,9 @@ repl_arguments_settings(FunctionCallInfo fcinfo, int first)
 	for (int i = first; i < PG_NARGS(); i++)
 		if (!PG_ARGISNULL(i))
 			settings = repl_settings_add(settings, names[i],
-										 repl_value_text(types[i], PG_GETARG_DATUM(i)));
+										 types[i] == ANYCOMPATIBLEOID
+											 ? repl_argument_schedule(fcinfo, i)
+											 : repl_value_text(types[i], PG_GETARG_DATUM(i)));
 	return settings;
 }
 

@@ -50,7 +50,7 @@ Datum
 repl_create_derived_table(PG_FUNCTION_ARGS)
 {
 	repl_derived_create(argument_name(fcinfo), repl_argument_text(fcinfo, 1, "query"),
-						repl_argument_text(fcinfo, 2, NULL));
+						repl_argument_schedule(fcinfo, 2));
 	PG_RETURN_VOID();
 }
 

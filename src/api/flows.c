@@ -24,6 +24,7 @@ PG_FUNCTION_INFO_V1(repl_start_flow);
 PG_FUNCTION_INFO_V1(repl_pause_flow);
 PG_FUNCTION_INFO_V1(repl_resume_flow);
 PG_FUNCTION_INFO_V1(repl_stop_flow);
+PG_FUNCTION_INFO_V1(repl_next_run);
 
 /* What reading the flow has not checked already. */
 static void
@@ -277,4 +278,23 @@ repl_stop_flow(PG_FUNCTION_ARGS)
 	if (flow->wanted != WANT_CREATED)
 		repl_flow_want(flow->id, WANT_STOPPED);
 	PG_RETURN_VOID();
+}
+
+Datum
+repl_next_run(PG_FUNCTION_ARGS)
+{
+	TimestampTz after = PG_GETARG_TIMESTAMPTZ(1);
+	RoleScope scope = repl_role_enter(GetUserId());
+
+	if (TIMESTAMP_NOT_FINITE(after))
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("argument \"after\" must be finite"), errhint("Leave it out for now()."));
+
+	/* Workers add days in their own time zone. */
+	repl_settings_pin(false);
+
+	TimestampTz next = repl_schedule_next(repl_argument_schedule(fcinfo, 0), after);
+
+	repl_role_leave(scope);
+	PG_RETURN_TIMESTAMPTZ(next);
 }

@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "fmgr.h"
-#include "miscadmin.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
 #include "utils/datetime.h"
@@ -21,8 +20,6 @@
 /* The 29th of February can be eight years away. */
 #define DAYS_SEARCHED (8 * 366 + 1)
 #define EVERY_HOUR ((UINT64CONST(1) << HOURS_PER_DAY) - 1)
-
-PG_FUNCTION_INFO_V1(repl_next_run);
 
 enum
 {
@@ -276,23 +273,4 @@ repl_schedule_next(const char *schedule, TimestampTz after)
 	if (addition.time < after + USECS_PER_SEC)
 		refuse(schedule, "An interval must be at least one second.");
 	return addition.time;
-}
-
-Datum
-repl_next_run(PG_FUNCTION_ARGS)
-{
-	TimestampTz after = PG_GETARG_TIMESTAMPTZ(1);
-	RoleScope scope = repl_role_enter(GetUserId());
-
-	if (TIMESTAMP_NOT_FINITE(after))
-		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
-				errmsg("argument \"after\" must be finite"), errhint("Leave it out for now()."));
-
-	/* Workers add days in their own time zone. */
-	repl_settings_pin(false);
-
-	TimestampTz next = repl_schedule_next(TextDatumGetCString(PG_GETARG_DATUM(0)), after);
-
-	repl_role_leave(scope);
-	PG_RETURN_TIMESTAMPTZ(next);
 }
