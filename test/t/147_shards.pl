@@ -61,6 +61,46 @@ sub crash_between_commits ($flow, $shards, $change)
 	return;
 }
 
+# Whichever shard commits second loses its connection instead.
+sub fail_second_commit ($shard)
+{
+	$shard->sql(
+		q{CREATE SEQUENCE commits; CREATE FUNCTION cut() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+		  IF nextval('public.commits') = 2 THEN PERFORM pg_terminate_backend(pg_backend_pid()); END IF; RETURN NULL; END$$});
+	$shard->sql("CREATE CONSTRAINT TRIGGER cut AFTER INSERT ON $_ INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION cut()")
+	  for qw(east rest);
+	return;
+}
+
+for my $capture (captures())
+{
+	my $flow = new_flow('moves', capture => $capture);
+	my $shard = $servers[0]->new_database('moves');
+	my $columns = 'id int, region text, n int';
+	my %bounds = (east => q{FOR VALUES IN ('east')}, rest => 'DEFAULT');
+	$flow->source->sql(
+		"CREATE TABLE t ($columns, PRIMARY KEY (id)); INSERT INTO t VALUES (1, 'east'), (2, NULL), (3, 'east'), (4, NULL)");
+	$flow->target->sql("CREATE TABLE t ($columns) PARTITION BY LIST (region)");
+	for my $name (sort keys %bounds)
+	{
+		$shard->sql("CREATE TABLE $name ($columns, seen boolean, PRIMARY KEY (id))");
+		link_to($flow->target, $name, $shard);
+		$flow->target->sql("CREATE FOREIGN TABLE $name PARTITION OF t $bounds{$name} SERVER $name");
+	}
+	$flow->add_table('t')->start->sync;
+
+	$shard->sql(q{INSERT INTO east VALUES (4, 'east'); INSERT INTO rest VALUES (3, NULL); UPDATE rest SET seen = true});
+	$flow->is($flow->result('repair'), 'public.t|4|0|2|0', 'repair finds keys that are on two shards');
+	$flow->source->sql('UPDATE t SET n = 1 WHERE id = 4');
+	$flow->converges('and leaves the right row of each', [ ('TABLE t') x 2 ]);
+	$flow->is($shard->sql('SELECT seen FROM rest WHERE id = 4'), 't', 'a null that chooses the shard is a value');
+
+	fail_second_commit($shard);
+	$flow->source->sql(q{UPDATE t SET region = CASE id WHEN 2 THEN 'east' END WHERE id <= 2});
+	$flow->converges('rows change shards, of which only one commits at first', [ ('TABLE t') x 2 ]);
+	$flow->finish;
+}
+
 for my $capture (captures())
 {
 	my ($flow, @shards) = sharded_flow($capture);

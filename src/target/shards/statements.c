@@ -50,14 +50,51 @@ append_rows(StringInfo sql, const Slice *slice, const List *columns)
 	}
 }
 
-static void
-append_condition(StringInfo sql, const Slice *slice, const List *columns)
+static bool
+has_null(const Row *row, const List *columns)
 {
-	appendStringInfoString(sql, " WHERE ");
+	for (int i = 0; i < list_length(columns); i++)
+		if (row->nulls[list_nth_int(columns, i)])
+			return true;
+	return false;
+}
+
+/* For a row that IN cannot find. */
+static void
+append_null_match(StringInfo sql, const Slice *slice, int row, const List *columns)
+{
+	const bool *nulls = ((const Row *) list_nth(slice->rows, row))->nulls;
+
+	for (int i = 0; i < list_length(columns); i++)
+	{
+		int column = list_nth_int(columns, i);
+
+		appendStringInfo(sql, " %s %s", i == 0 ? "OR" : "AND",
+						 quote_identifier(slice->writer->layout->columns[column].name));
+		if (nulls[column])
+			appendStringInfoString(sql, " IS NOT DISTINCT FROM NULL");
+		else
+			appendStringInfo(sql, " = $%d", parameter(slice, row, column));
+	}
+}
+
+static void
+append_match(StringInfo sql, const Slice *slice, const List *columns)
+{
 	append_names(sql, slice->writer->layout, columns);
 	appendStringInfoString(sql, " IN (");
 	append_rows(sql, slice, columns);
 	appendStringInfoChar(sql, ')');
+	foreach_item (Row, row, slice->rows)
+		if (has_null(row, columns))
+			append_null_match(sql, slice, row_index, columns);
+}
+
+static void
+append_condition(StringInfo sql, const Slice *slice, const List *columns)
+{
+	appendStringInfoString(sql, " WHERE ");
+	append_match(sql, slice, columns);
 }
 
 /*
@@ -172,12 +209,48 @@ begin_statement(const char *verb, const Slice *slice)
 	return sql;
 }
 
+static void
+delete_by(const Slice *slice, const List *columns)
+{
+	StringInfo sql = begin_statement("DELETE FROM", slice);
+
+	append_condition(sql, slice, columns);
+	execute(slice, sql->data, parameters_of(slice, false));
+}
+
+static bool
+key_decides_place(const ForeignWriter *writer)
+{
+	return list_length(writer->place) == list_length(writer->key);
+}
+
 void
 repl_slice_delete(const Slice *slice, bool *done)
+{
+	delete_by(slice, slice->writer->key);
+}
+
+/* A reconcile may find a key on two shards, and one of those rows must stay. */
+void
+repl_slice_delete_in_place(const Slice *slice, bool *done)
+{
+	const ForeignWriter *writer = slice->writer;
+
+	delete_by(slice, writer->place);
+	if (!key_decides_place(writer) && SPI_processed < (uint64) list_length(slice->rows))
+		delete_by(slice, writer->key);
+}
+
+/* A row has reached its new shard and is still on the old one, if only the former has committed. */
+static void
+delete_elsewhere(const Slice *slice)
 {
 	StringInfo sql = begin_statement("DELETE FROM", slice);
 
 	append_condition(sql, slice, slice->writer->key);
+	appendStringInfoString(sql, " AND CASE WHEN ");
+	append_match(sql, slice, slice->writer->place);
+	appendStringInfoString(sql, " THEN false ELSE true END");
 	execute(slice, sql->data, parameters_of(slice, false));
 }
 
@@ -240,6 +313,8 @@ repl_slice_update(const Slice *slice, bool *done)
 	const ForeignWriter *writer = slice->writer;
 	StringInfo sql = begin_statement("UPDATE", slice);
 
+	if (!key_decides_place(writer))
+		delete_elsewhere(slice);
 	for (int i = 0; i < list_length(writer->rest); i++)
 	{
 		int column = list_nth_int(writer->rest, i);

@@ -36,6 +36,7 @@ typedef struct Slice
 
 /* Each needs an SPI connection.  Only an update sets "done", for each row that it has found. */
 extern void repl_slice_delete(const Slice *slice, bool *done);
+extern void repl_slice_delete_in_place(const Slice *slice, bool *done); /* takes whole rows */
 extern void repl_slice_insert(const Slice *slice, bool *done);
 extern void repl_slice_update(const Slice *slice, bool *done);
 

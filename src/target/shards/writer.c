@@ -148,7 +148,8 @@ apply(Writer *self, const Batch *batch)
 		if (change->new_row != NULL)
 			writer->replaced = lappend(writer->replaced, change->new_row);
 	}
-	write_rows(writer, deleted, ROWS_PER_STATEMENT, repl_slice_delete);
+	write_rows(writer, deleted, ROWS_PER_STATEMENT,
+			   batch->whole_old_rows ? repl_slice_delete_in_place : repl_slice_delete);
 
 	/* Rows that trade a unique value cannot be updated one after the other. */
 	ErrorData *error = writer->updated == NIL ? NULL : repl_attempt(update_rows, writer);
