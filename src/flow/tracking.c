@@ -16,9 +16,11 @@ require_capture(const Route *route, Capture capture, const char *setting)
 					   setting, route->table->label, route->flow->name),
 				errhint("Pass capture => '%s' to create_flow or alter_flow.", setting));
 	if (route->layout->nkeys == 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
-				errmsg("table %s has no key, which %s needs", route->table->label, setting),
-				errhint("Pass key to add_table."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+			errmsg("table %s has no key, which %s needs", route->table->label, setting),
+			errhint(
+				"Pass key to add_table, even for a table with a primary key: wrappers do not tell keys."));
 }
 
 /* The SourceColumns that the key repeats, or NIL if part of it is computed. */

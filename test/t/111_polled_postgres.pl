@@ -98,7 +98,7 @@ sub watermark ()
 sub add_logged_table ($flow, $key, %options)
 {
 	$flow->add_table('t', key => $key, change_table => 't_log', %options);
-	$flow->refuses('start_flow', {}, qr/t_log does not exist.*CREATE TRIGGER/s, 'the change table must exist');
+	$flow->refuses('start_flow', {}, qr/_log does not exist.*CREATE TRIGGER/s, 'the change table must exist');
 	return $flow->source->sql(
 		$flow->target->sql('SELECT remedy FROM ' . $flow->call_text('check_flow') . q{ WHERE severity = 'error'}));
 }
@@ -122,6 +122,11 @@ sub change_table ()
 		"D|2\nI|1201\nL|100\nU|3", 'a write mode gets real changes');
 	$flow->is($source->sql('SELECT count(*) FROM t_log'), 0, 'the entries are removed');
 	agrees($flow, 1299, 'verify is clean');
+
+	my $other = new_flow('other_log', source => $source, capture => 'change_table');
+	add_logged_table($other, '{id}', change_table => 'other_log');
+	$other->start->converges('another flow gets a change table of its own', @SAME);
+	$other->drop;
 
 	$flow->add_table('t_log', key => '{change_id}', change_table => 'public.t_log');
 	$flow->like($flow->result('check_flow'), qr/^warning.*named twice/m, 'a shared change table is pointed out');

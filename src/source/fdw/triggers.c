@@ -12,8 +12,8 @@
 
 /*
  * In the SQL, $T is the table and $L its change table; $I, $U and $D name triggers and $F a
- * function, whose body $B quotes; $K lists the key's columns, $C defines them, $O gives their old
- * values and $N their new ones.
+ * function, whose body $B quotes; $G names a trigger without a schema; $K lists the key's columns,
+ * $C defines them, $O gives their old values and $N their new ones.
  */
 typedef struct Dialect
 {
@@ -41,7 +41,7 @@ static const Dialect dialects[] = {
 	 "  IF TG_OP <> 'INSERT' THEN INSERT INTO $L ($K) VALUES ($O); END IF;\n"
 	 "  IF TG_OP <> 'DELETE' THEN INSERT INTO $L ($K) VALUES ($N); END IF;\n"
 	 "  RETURN NULL;\nEND $B;\n"
-	 "CREATE TRIGGER log_change AFTER INSERT OR UPDATE OR DELETE ON $T FOR EACH ROW"
+	 "CREATE TRIGGER $G AFTER INSERT OR UPDATE OR DELETE ON $T FOR EACH ROW"
 	 " EXECUTE FUNCTION $F();"},
 	{"oracle_fdw", '"', '"', true, ":",
 	 "CREATE TABLE $L (change_id NUMBER(18) GENERATED ALWAYS AS IDENTITY PRIMARY KEY, $C);\n"
@@ -134,6 +134,8 @@ expand(const Dialect *dialect, const Feed *feed, char placeholder)
 			return qualify(dialect, (TableName){feed->table->schema, feed->table->name}, "");
 		case 'L':
 			return qualify(dialect, feed->change_table, "");
+		case 'G':
+			return quote(dialect, feed->change_table.name);
 		case 'K':
 		case 'C':
 			return key_list(dialect, feed, "", placeholder == 'C');
