@@ -32,7 +32,7 @@ remedy_for_data(const ErrorData *error)
 		case ERRCODE_BAD_COPY_FILE_FORMAT:
 			return "Make the foreign table's columns and its options delimiter and header fit the file, and remove any title, empty or total lines.";
 		case ERRCODE_CHARACTER_NOT_IN_REPERTOIRE:
-			return "Name the data's encoding in the options of the foreign table or its server.";
+			return "Name the data's encoding in the options of the foreign table or its server. A file in UTF-16, which Excel calls Unicode Text, must be saved as UTF-8.";
 		case ERRCODE_DATETIME_FIELD_OVERFLOW:
 		case ERRCODE_INVALID_DATETIME_FORMAT:
 			return "Write dates as 2024-12-31, or read the column as text and convert it in a projection, with to_date() and its format.";
