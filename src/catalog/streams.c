@@ -136,6 +136,18 @@ repl_item_find(Oid relation)
 	return first_item(QUERY(SELECT_ITEMS "WHERE relation = $1::oid", repl_number(relation)));
 }
 
+bool
+repl_items_use(Oid relation)
+{
+	return repl_to_flag(QUERY_VALUE(
+		"WITH RECURSIVE readers (id) AS (SELECT $1::oid UNION SELECT r.ev_class FROM readers"
+		" JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = readers.id"
+		" JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid)"
+		" SELECT EXISTS (SELECT FROM replication.stream_items"
+		" WHERE kind = 'stream' AND relation = $1::oid OR definition IN (TABLE readers))",
+		repl_number(relation)));
+}
+
 StreamItem *
 repl_item_defined_by(Oid view)
 {

@@ -98,6 +98,8 @@ extern void repl_item_delete(const StreamItem *item);
 extern StreamItem *repl_item_read(int id);
 extern StreamItem *repl_item_find(Oid relation);
 extern StreamItem *repl_item_defined_by(Oid view);
+/* Is it a stream, or does a window or pattern read it, also through views? */
+extern bool repl_items_use(Oid relation);
 extern List *repl_items_of_stream(int stream); /* its outputs */
 /* The items that have lost a table or view of theirs; a stream comes after its outputs. */
 extern List *repl_items_broken(void);

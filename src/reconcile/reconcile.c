@@ -33,7 +33,8 @@ typedef struct Comparison
 	Tally *tally;
 	Delivery *delivery;
 	Differences found;
-	const Expiry *expiry; /* if the target is a stream */
+	const Expiry *expiry;	   /* if the target is a stream */
+	RepeatGuard *repeat_guard; /* likewise */
 
 	Sieve *sieve;
 	int64 target_rows;
@@ -188,6 +189,8 @@ take_difference(void *arg, const Change *change)
 {
 	Comparison *comparison = arg;
 
+	if (comparison->repeat_guard != NULL)
+		repl_stream_refuse_repeat(comparison->repeat_guard, change);
 	if (change->kind == CHANGE_DELETE && repl_table_retains_rows(comparison->route->table))
 		return;
 	if (change->kind == CHANGE_INSERT && repl_row_has_expired(comparison->expiry, change->new_row))
@@ -211,7 +214,10 @@ write_differences(Comparison *comparison)
 
 	comparison->expiry = repl_stream_expiry(route);
 	if (comparison->how.writes)
+	{
+		comparison->repeat_guard = repl_stream_repeat_guard(route);
 		comparison->delivery = repl_delivery_begin(route, DELIVER_DIFFERENCES);
+	}
 	repl_tally_drain(comparison->tally, &output, repl_window_memory_kb);
 
 	char *unsettled = comparison->how.writes ? repl_delivery_finish(comparison->delivery) : NULL;

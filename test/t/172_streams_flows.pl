@@ -90,6 +90,43 @@ sub test_quarantine ()
 	return $flow->finish;
 }
 
+sub created_stream_flow ($name, $key)
+{
+	my $flow = new_flow($name);
+	$flow->source->sql(
+		"CREATE TABLE sales ($COLUMNS $key); CREATE TABLE amounts AS SELECT generate_series(0, 6) AS amount;" . sales(1, 100));
+	$flow->add_schema('public')->start->sync->target->sql(<<~'SQL');
+		SELECT replication.create_stream('sales');
+		CREATE VIEW allowed AS TABLE amounts;
+		SELECT replication.create_window('hours', 'SELECT count(*), sum(amount) FROM sales JOIN allowed USING (amount)',
+			size => '1 hour', lateness => '1 day');
+		SQL
+	return $flow;
+}
+
+sub test_recreated_source ()
+{
+	my $flow = created_stream_flow('recreated', ', PRIMARY KEY (id)');
+	$flow->source->sql('DROP TABLE amounts; CREATE TABLE amounts AS SELECT generate_series(0, 9) AS amount');
+	$flow->sync->source->sql(<<~'SQL');
+		CREATE TABLE copy AS SELECT amount, 'new' AS note, at, id FROM sales;
+		DROP TABLE sales; ALTER TABLE copy RENAME TO sales; ALTER TABLE sales ADD PRIMARY KEY (id);
+		INSERT INTO sales VALUES (9, 'newer', '2020-01-01 02:00Z', 101);
+		SQL
+	agrees($flow, 'a window goes on when its tables are dropped and created again');
+	$flow->is($flow->differences([ ('SELECT id, at, amount, note FROM sales') x 2 ]), '', 'with other columns');
+	return $flow->finish;
+}
+
+sub test_no_key ()
+{
+	my $flow = created_stream_flow('keyless', '');
+	$flow->source->sql(q{ALTER TABLE sales ADD currency text DEFAULT 'EUR';} . sales(101, 110));
+	$flow->fails_with(qr/stream "sales" would count rows of public.sales twice/, 'DDL changes rows that have no key');
+	agrees($flow->call('add_table', source_table => 'public.sales', key => '{id}'), 'with a key, each counts once');
+	return $flow->finish;
+}
+
 sub test_guide ()
 {
 	$source_server->database('postgres')->sql('CREATE ROLE reporting LOGIN REPLICATION');
@@ -113,5 +150,7 @@ test_retention(capture => $captures[-1], write_mode => 'append');
 test_retention(capture => 'compare');
 test_no_retention($captures[0]);
 test_quarantine();
+test_recreated_source();
+test_no_key();
 test_guide();
 done_testing();

@@ -17,12 +17,19 @@ typedef struct Expiry
 	TimestampTz until;
 } Expiry;
 
+/* Without a key, a reconcile takes a changed row for one that has gone and one that is new. */
+typedef struct RepeatGuard RepeatGuard;
+
 /* Is the target a stream without retention, from which a cut load cannot be resumed? */
 extern bool repl_stream_discards(const Route *route);
 /* Might the target lack rows that this table has given it? */
 extern bool repl_stream_has_let_go(const Route *route);
 /* NULL if it has not.  Raises an error if there is no telling which rows those are. */
 extern Expiry *repl_stream_expiry(const Route *route);
+/* NULL unless the route mirrors a table without a key in a stream. */
+extern RepeatGuard *repl_stream_repeat_guard(const Route *route);
+/* Takes the differences, deletes first.  Raises an error if an event seems to come again. */
+extern void repl_stream_refuse_repeat(RepeatGuard *guard, const Change *change);
 
 static inline bool
 repl_row_has_expired(const Expiry *expiry, const Row *row)

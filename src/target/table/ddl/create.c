@@ -13,6 +13,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/streams.h"
 #include "derive/tables/derived.h"
 #include "target/table/ddl/ddl.h"
 
@@ -203,7 +204,9 @@ repl_target_set_aside(Target *target)
 	const char *aside = repl_ddl_qualify(get_namespace_name(schema), name);
 
 	repl_ddl_require_on_schema(schema, "CREATE");
-	if (target->created && target->origin == NULL)
+
+	/* Streams and windows would follow a renamed table, which nothing feeds any more. */
+	if (target->created && target->origin == NULL && !repl_items_use(target->relation))
 	{
 		repl_derived_protect(target->relation, InvalidAttrNumber,
 							 psprintf("replace table %s", table));
