@@ -136,16 +136,17 @@ repl_item_find(Oid relation)
 	return first_item(QUERY(SELECT_ITEMS "WHERE relation = $1::oid", repl_number(relation)));
 }
 
-bool
-repl_items_use(Oid relation)
+StreamItem *
+repl_item_reading(Oid relation, AttrNumber column)
 {
-	return repl_to_flag(QUERY_VALUE(
-		"WITH RECURSIVE readers (id) AS (SELECT $1::oid UNION SELECT r.ev_class FROM readers"
-		" JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = readers.id"
-		" JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid)"
-		" SELECT EXISTS (SELECT FROM replication.stream_items"
-		" WHERE kind = 'stream' AND relation = $1::oid OR definition IN (TABLE readers))",
-		repl_number(relation)));
+	return first_item(
+		QUERY("WITH RECURSIVE reached (id, attribute) AS (VALUES ($1::oid, $2::int) UNION"
+			  " SELECT w.ev_class, 0 FROM reached r"
+			  " JOIN pg_depend p ON p.refclassid = 'pg_class'::regclass AND p.refobjid = r.id"
+			  " AND r.attribute IN (0, p.refobjsubid) AND p.classid = 'pg_rewrite'::regclass"
+			  " JOIN pg_rewrite w ON w.oid = p.objid) " SELECT_ITEMS
+			  "WHERE definition IN (SELECT id FROM reached) ORDER BY id",
+			  repl_number(relation), repl_number(column)));
 }
 
 StreamItem *

@@ -7,6 +7,7 @@
 #ifndef REPL_CATALOG_STREAMS_H
 #define REPL_CATALOG_STREAMS_H
 
+#include "access/attnum.h"
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
@@ -94,12 +95,12 @@ repl_item_noun(const StreamItem *item)
 /* Sets the item's id, and a stream's stream_id. */
 extern void repl_item_insert(StreamItem *item);
 extern void repl_item_delete(const StreamItem *item);
-/* These three return NULL if there is none. */
+/* These four return NULL if there is none. */
 extern StreamItem *repl_item_read(int id);
 extern StreamItem *repl_item_find(Oid relation);
 extern StreamItem *repl_item_defined_by(Oid view);
-/* Is it a stream, or does a window or pattern read it, also through views? */
-extern bool repl_items_use(Oid relation);
+/* An output whose query reads that column, or any for InvalidAttrNumber, also through views. */
+extern StreamItem *repl_item_reading(Oid relation, AttrNumber column);
 extern List *repl_items_of_stream(int stream); /* its outputs */
 /* The items that have lost a table or view of theirs; a stream comes after its outputs. */
 extern List *repl_items_broken(void);

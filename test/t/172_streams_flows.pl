@@ -115,6 +115,14 @@ sub test_recreated_source ()
 		SQL
 	agrees($flow, 'a window goes on when its tables are dropped and created again');
 	$flow->is($flow->differences([ ('SELECT id, at, amount, note FROM sales') x 2 ]), '', 'with other columns');
+
+	$flow->target->sql(q{SELECT replication.create_pattern('pairs', 'sales', 'id = 1', '1 hour', followed_by => 'id = 2')});
+	$flow->source->sql('ALTER TABLE sales DROP note');
+	agrees($flow, 'a column that no query names is dropped');
+	$flow->source->sql('ALTER TABLE sales DROP amount, ADD amount int DEFAULT 1');
+	$flow->fails_with(qr/column "amount" of public.sales, because window public.hours depends/, 'one that a window reads');
+	$flow->target->sql($flow->status('remedy') =~ /First (SELECT .*?\))/);
+	$flow->resume->converges('and the remedy works', [ ('SELECT id, amount FROM sales') x 2 ]);
 	return $flow->finish;
 }
 

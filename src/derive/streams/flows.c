@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
@@ -24,11 +25,42 @@ struct RepeatGuard
 };
 
 static StreamItem *
-stream_of(const Route *route)
+find_stream(Oid relation)
 {
-	StreamItem *item = route->outlet == NULL ? repl_item_find(route->target.relation) : NULL;
+	StreamItem *item = repl_item_find(relation);
 
 	return item != NULL && item->kind == ITEM_STREAM ? item : NULL;
+}
+
+static StreamItem *
+stream_of(const Route *route)
+{
+	return route->outlet == NULL ? find_stream(route->target.relation) : NULL;
+}
+
+bool
+repl_streams_use(Oid relation)
+{
+	return find_stream(relation) != NULL || repl_item_reading(relation, InvalidAttrNumber) != NULL;
+}
+
+void
+repl_streams_protect(Oid relation, AttrNumber column, const char *action)
+{
+	const StreamItem *reader = repl_item_reading(relation, column);
+
+	if (reader == NULL)
+		return;
+
+	const char *noun = repl_item_noun(reader);
+	const char *name = repl_relation_name(reader->relation);
+
+	ereport(
+		ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+		errmsg("cannot %s, because %s %s depends on it", action, noun, name),
+		errhint(
+			"First SELECT replication.drop_%s(%s, keep_table => true), and create a new one afterwards.",
+			noun, quote_literal_cstr(name)));
 }
 
 bool

@@ -20,6 +20,11 @@ typedef struct Expiry
 /* Without a key, a reconcile takes a changed row for one that has gone and one that is new. */
 typedef struct RepeatGuard RepeatGuard;
 
+/* Is it a stream, or a table that a window or pattern reads? */
+extern bool repl_streams_use(Oid relation);
+/* Refuses "action" if a window or pattern reads that column. */
+extern void repl_streams_protect(Oid relation, AttrNumber column, const char *action);
+
 /* Is the target a stream without retention, from which a cut load cannot be resumed? */
 extern bool repl_stream_discards(const Route *route);
 /* Might the target lack rows that this table has given it? */

@@ -13,7 +13,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "catalog/streams.h"
+#include "derive/streams/flows.h"
 #include "derive/tables/derived.h"
 #include "target/table/ddl/ddl.h"
 
@@ -206,7 +206,7 @@ repl_target_set_aside(Target *target)
 	repl_ddl_require_on_schema(schema, "CREATE");
 
 	/* Streams and windows would follow a renamed table, which nothing feeds any more. */
-	if (target->created && target->origin == NULL && !repl_items_use(target->relation))
+	if (target->created && target->origin == NULL && !repl_streams_use(target->relation))
 	{
 		repl_derived_protect(target->relation, InvalidAttrNumber,
 							 psprintf("replace table %s", table));

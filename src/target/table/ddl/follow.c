@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "derive/streams/flows.h"
 #include "derive/tables/derived.h"
 #include "target/table/ddl/ddl.h"
 
@@ -78,13 +79,15 @@ refuse_if_shared(const Migration *migration, const char *action, const char *rem
 				errdetail("That would alter the rows of other origins."), errhint("%s", remedy));
 }
 
-/* A derived table would go on reading the column, whose values no longer follow the source. */
+/* A derived table or a window would go on reading a column that no longer follows the source. */
 static void
 refuse_if_derived_from(const Migration *migration, AttrNumber column, const char *action)
 {
-	repl_derived_protect(
-		migration->target->relation, column,
-		psprintf("%s column \"%s\" of %s", action, name_of(migration, column), migration->table));
+	const char *refused =
+		psprintf("%s column \"%s\" of %s", action, name_of(migration, column), migration->table);
+
+	repl_derived_protect(migration->target->relation, column, refused);
+	repl_streams_protect(migration->target->relation, column, refused);
 }
 
 static void
