@@ -65,7 +65,7 @@ sub table_code ($capture)
 		CREATE CONSTRAINT TRIGGER late AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stamp();
 		ALTER TABLE t ENABLE ALWAYS TRIGGER late;
 		SQL
-	change($flow)->fails_with(qr/deferred trigger/, 'no trigger is put off until the role has changed back');
+	change($flow)->fails_with(qr/trigger "late" of table "t" is deferred/, 'no trigger is put off until the role has changed back');
 	$app->sql(<<~'SQL');
 		DROP TRIGGER late ON t;
 		CREATE OR REPLACE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RESET ROLE; RETURN NEW; END $$;
