@@ -49,6 +49,7 @@ struct Delivery
 	Writer *writer; /* NULL while closed */
 	WritePlan plan;
 	WriteReport report;
+	bool has_written;
 };
 
 static void
@@ -76,6 +77,7 @@ open_writer(Delivery *delivery)
 
 		delivery->writer =
 			delivery->writing->open(&delivery->route->target, delivery->plan.options);
+		delivery->has_written = true;
 		MemoryContextSwitchTo(caller);
 	}
 	return delivery->writer;
@@ -95,6 +97,7 @@ write_batch(Delivery *delivery, bool last)
 		Batch batch = repl_net_finish(delivery->batch);
 
 		batch.whole_old_rows = !delivery->batch_nets;
+		delivery->has_written = true;
 		if (delivery->route->flow->quarantine)
 			repl_report_add(&delivery->report,
 							repl_quarantine_write(delivery->route, &delivery->plan, &batch),
@@ -313,6 +316,7 @@ truncate_target(Delivery *delivery)
 	if (!delivery->by_version)
 		delivery->batch = NULL;
 	write_batch(delivery, true);
+	delivery->has_written = true;
 
 	PushActiveSnapshot(GetLatestSnapshot());
 	if (delivery->by_version)
@@ -420,12 +424,15 @@ repl_delivery_finish(Delivery *delivery)
 	return key;
 }
 
-void
+bool
 repl_delivery_discard(Delivery *delivery)
 {
+	bool has_written = delivery->has_written;
+
 	if (delivery->tally != NULL)
 		repl_tally_reset(delivery->tally);
 	delivery->batch = NULL;
 	write_batch(delivery, true);
 	MemoryContextDelete(delivery->context);
+	return has_written;
 }

@@ -33,6 +33,7 @@ extern void repl_delivery_put(Delivery *delivery, const Change *change, Timestam
 
 /* Writes the rest.  Returns a key that only a reconcile can put right, or NULL. */
 extern char *repl_delivery_finish(Delivery *delivery);
-extern void repl_delivery_discard(Delivery *delivery);
+/* Drops the rest.  Returns whether some changes are in the target's table already. */
+extern bool repl_delivery_discard(Delivery *delivery);
 
 #endif /* REPL_DELIVERY_H */

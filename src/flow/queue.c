@@ -121,17 +121,14 @@ repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 	if (replay.gives_up)
-	{
-		repl_delivery_discard(replay.delivery);
-		return (Replayed){.has_gap = true};
-	}
+		return (Replayed){.has_gap = true, .is_torn = repl_delivery_discard(replay.delivery)};
 
 	char *unsettled = repl_delivery_finish(replay.delivery);
 
 	if (replay.counts.last_change != 0)
 		repl_table_count_changes(route->table->id, &replay.counts);
 	repl_counts_sum(throughput, &replay.counts);
-	return (Replayed){unsettled, replay.has_gap};
+	return (Replayed){.unsettled = unsettled, .has_gap = replay.has_gap};
 }
 
 static bool

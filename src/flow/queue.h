@@ -14,6 +14,7 @@ typedef struct Replayed
 {
 	char *unsettled; /* as from repl_delivery_finish() */
 	bool has_gap;	 /* so the table needs a reconcile, and the events say so */
+	bool is_torn;	 /* it was given up with some of the changes written */
 } Replayed;
 
 /*

@@ -49,6 +49,7 @@ start_afresh(Run *run, FlowTable *table)
 	table->target = InvalidOid;
 	table->description = NULL;
 	repl_phase_await_review(run, table);
+	repl_goal_owe(table);
 }
 
 static void

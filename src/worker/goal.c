@@ -3,8 +3,8 @@
  *	  Tells how far a flow has come that never settles, since some table is always due for a sync.
  *
  * A review sets the goal: each table is to have all that the source had when the review began.  A
- * table that has once come that far counts as done, whatever befalls it later.  The goal outlasts a
- * run, which ends with each new table.
+ * table that has once come that far counts as done even if it falls behind later, as long as it
+ * shows a state that the source had.  The goal outlasts a run, which ends with each new table.
  */
 #include "postgres.h"
 
@@ -26,12 +26,15 @@ static struct
 	TimestampTz reached;
 } goal;
 
-/* With other sources, a table needs more than its sync to be whole. */
+/*
+ * With other sources, a table needs more than its sync to be whole.  An outbound table that falls
+ * behind may have earlier changes held back in the outbox, or discarded.
+ */
 static bool
 has_goals(const Run *run)
 {
 	return run->streams && !run->polls && repl_source_shares_snapshots(run->source) &&
-		   run->source->methods->take_stale == NULL;
+		   run->source->methods->take_stale == NULL && run->flow->target == NULL;
 }
 
 void
@@ -45,12 +48,11 @@ repl_goal_set(const Run *run)
 	goal.reached = 0;
 }
 
-/* What a job has left in an outbox may still be discarded. */
 static bool
 has_synced_past_goal(const FlowTable *table)
 {
 	return table->progress.phase == PHASE_JOINING && table->progress.snapshot_time > goal.time &&
-		   table->load_type != LOAD_DELTA_ONLY && table->target_kind != TARGET_REMOTE_TABLES;
+		   table->load_type != LOAD_DELTA_ONLY;
 }
 
 void
@@ -58,6 +60,15 @@ repl_goal_note_sync(const FlowTable *table)
 {
 	if (has_synced_past_goal(table))
 		goal.owed = bms_del_member(goal.owed, table->id);
+}
+
+void
+repl_goal_owe(const FlowTable *table)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	goal.owed = bms_add_member(goal.owed, table->id);
+	MemoryContextSwitchTo(caller);
 }
 
 static void
@@ -98,11 +109,11 @@ repl_goal_pursue(const Run *run)
 		goal.time = 0;
 	if (goal.time == 0)
 		return 0;
+	strike_off_tables(run);
+	if (!bms_is_empty(goal.owed))
+		return 0;
 	if (goal.reached == 0)
 	{
-		strike_off_tables(run);
-		if (!bms_is_empty(goal.owed))
-			return 0;
 		goal.reached = GetCurrentTimestamp();
 		repl_report_caught_up(repl_my_slot->caught_up, goal.time);
 	}

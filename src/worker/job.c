@@ -234,7 +234,11 @@ repl_job_poll(Run *run)
 		run->has_news = true;
 		foreach_item (FlowTable, table, run->tables)
 			run->needs_review |= table->progress.phase == PHASE_PENDING && !table->is_paused;
-		run->needs_review |= run->flow->releases_due > 0 && run->streams;
+
+		/* A caller's review has passed over the capture of the tables that were syncing. */
+		run->needs_review |=
+			run->streams &&
+			(run->flow->releases_due > 0 || repl_my_slot->ticket_asked > repl_my_slot->ticket_done);
 	}
 	repl_phase_refresh(run);
 }

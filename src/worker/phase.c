@@ -93,7 +93,7 @@ stays_intact(const FlowTable *table, Resync cause)
 }
 
 void
-repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
+repl_phase_leave_behind(Run *run, FlowTable *table, Resync cause, const char *why, bool is_torn)
 {
 	repl_phase_reclaim(run, table);
 	if (table->progress.phase == PHASE_GONE || !table->is_placed)
@@ -116,6 +116,14 @@ repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
 		repl_event(run->flow, table->label, "reconcile", why);
 	repl_phase_set(table, PHASE_PENDING);
 	repl_phase_await_review(run, table);
+	if (is_torn)
+		repl_goal_owe(table);
+}
+
+void
+repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why)
+{
+	repl_phase_leave_behind(run, table, cause, why, true);
 }
 
 void
@@ -196,7 +204,7 @@ repl_phase_join(Run *run)
 		table->progress.barrier = NULL;
 		repl_phase_set(table, PHASE_REPLICATING);
 		if (replayed.has_gap)
-			repl_phase_resync(run, table, RESYNC_GAP, NULL);
+			repl_phase_leave_behind(run, table, RESYNC_GAP, NULL, replayed.is_torn);
 		repl_phase_repair_unsettled(run, table, replayed.unsettled);
 
 		/* The position may be ahead of the stored one, which lies before the barrier. */

@@ -98,6 +98,8 @@ extern void repl_review_take_over(Run *run);
 extern void repl_goal_set(const Run *run);
 /* For a table that a job has given back. */
 extern void repl_goal_note_sync(const FlowTable *table);
+/* For a table that may no longer show any state of the source. */
+extern void repl_goal_owe(const FlowTable *table);
 /* Returns the ticket that is done although the flow has not settled, or 0. */
 extern uint64 repl_goal_pursue(const Run *run);
 /* For when tables may have lost what they had. */
@@ -168,6 +170,9 @@ typedef enum Resync
 
 /* Makes the table pending.  "why" is for the events, and optional. */
 extern void repl_phase_resync(Run *run, FlowTable *table, Resync cause, const char *why);
+/* The same for a table that has only fallen behind, unless it has part of a transaction. */
+extern void repl_phase_leave_behind(Run *run, FlowTable *table, Resync cause, const char *why,
+									bool is_torn);
 /* For a table that has become pending. */
 extern void repl_phase_await_review(Run *run, const FlowTable *table);
 extern void repl_phase_set(FlowTable *table, Phase phase);

@@ -93,23 +93,24 @@ put_chunk(Lane *lane)
 	lane->chunk.data = NULL;
 }
 
-/* With "discard", what is not yet written is dropped. */
-static void
+/* With "discard", what is not yet written is dropped.  Returns whether that was only a part. */
+static bool
 close_lane(Window *window, Route *route, bool discard)
 {
 	Lane *lane = route->lane;
 	FlowTable *table = route->table;
 	char *unsettled = NULL;
+	bool is_torn = false;
 
 	if (lane == NULL)
-		return;
+		return false;
 	route->lane = NULL;
 	window->memory -= lane->memory;
 	window->lanes = list_delete_ptr(window->lanes, lane);
 	window->transaction_lanes = list_delete_ptr(window->transaction_lanes, lane);
 
 	if (lane->delivery != NULL && discard)
-		repl_delivery_discard(lane->delivery);
+		is_torn = repl_delivery_discard(lane->delivery);
 	else if (lane->delivery != NULL)
 	{
 		unsettled = repl_delivery_finish(lane->delivery);
@@ -121,6 +122,7 @@ close_lane(Window *window, Route *route, bool discard)
 	if (route->queued_bytes > 0 && table->progress.phase == PHASE_REPLICATING)
 		repl_phase_set(table, PHASE_HELD);
 	repl_phase_repair_unsettled(window->run, table, unsettled);
+	return is_torn;
 }
 
 static inline void
@@ -239,8 +241,9 @@ take_gap(Window *window, Route *route, Stamp stamp, Resync cause, const char *wh
 	}
 
 	/* A table that misses changes anyway may as well miss those that are not yet written. */
-	close_lane(window, route, !repl_table_needs_every_change(route->table));
-	repl_phase_resync(window->run, route->table, cause, why);
+	bool is_torn = close_lane(window, route, !repl_table_needs_every_change(route->table));
+
+	repl_phase_leave_behind(window->run, route->table, cause, why, is_torn);
 }
 
 static bool

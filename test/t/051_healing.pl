@@ -76,6 +76,12 @@ sub disturbances ($capture)
 	disturb($flow, "$removal; $CHANGES");
 	$flow->wait_until('healing', sub { $flow->differences eq '' });
 	$flow->like($flow->events('reconcile'), qr/keyed: capture .* removed[^\n]*\z/, 'healing needs no wait_for_sync');
+
+	$flow->call('alter_flow', max_load_rate => 200)->call('alter_table', source_table => 'keyed', filter => 'id > 0');
+	$flow->target->wait_for(q{SELECT count(*) > 0 FROM pg_stat_activity WHERE query ~ 'reconciling public.keyed$'});
+	disturb($flow, "$removal; UPDATE keyed SET id = 1000000 WHERE id = 60");
+	$flow->converges('wait_for_sync notices capture that was removed during a sync',
+		[ ('SELECT id FROM keyed WHERE id > 0') x 2 ]);
 	return $flow->finish;
 }
 

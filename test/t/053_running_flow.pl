@@ -1,7 +1,9 @@
 # Tables are added, altered, paused and removed while the others keep flowing.
 use v5.36;
 use Replication::Test;
+use Replication::Test::Remote;
 use Test::More;
+use Time::HiRes qw(sleep);
 
 my ($source_server, $target_server) = start_servers(source => 'synchronous_commit = local');
 
@@ -117,6 +119,56 @@ sub never_settled ($capture)
 	$writers->stop;
 	$flow->is($flow->events('retrying'), '', 'a truncation under the snapshot does not stop the stream');
 	return $flow->converges('it ends exact', [ ('TABLE feed') x 2 ]) && $flow->finish;
+}
+
+my $BRISK_AND_SLOW = <<~'SQL';
+	CREATE TABLE brisk (id int PRIMARY KEY, n int) PARTITION BY LIST (id);
+	CREATE TABLE brisk_1 PARTITION OF brisk FOR VALUES IN (1);
+	CREATE TABLE brisk_2 PARTITION OF brisk DEFAULT;
+	CREATE TABLE slow (id int PRIMARY KEY, n int);
+	SQL
+
+# The mishap befalls one table while the call waits for the other.  Open writers hold up each reconcile.
+sub outwaits ($flow, $mishap, $name)
+{
+	my $source = $flow->source;
+	my $replicates = sub ($table) {
+		return $flow->status("bool_or(source_table = 'public.$table' AND state = 'replicating')", 'table_status') eq 't';
+	};
+	$source->sql("$BRISK_AND_SLOW INSERT INTO brisk VALUES (1, 0); INSERT INTO slow VALUES (1, 0)");
+	$flow->add_table('brisk')->add_table('slow')->start->sync->pause;
+	$flow->call('alter_table', source_table => 'slow', filter => 'id > 0');
+	$source->sql('UPDATE brisk SET n = 1');
+	my $slow_writer = $source->session('BEGIN; UPDATE slow SET n = 1');
+	my $caller = $flow->target->session('SET client_min_messages = error');
+	$caller->query_until(qr/sent/, join ";\n", "\\echo sent\nSELECT " . $flow->call_text('resume_flow'),
+		$flow->sync_text, 'CREATE TABLE returned ()', '');
+	$flow->wait_for_state('waiting');
+
+	$source->sql($mishap);
+	my $brisk_writer = $source->session('BEGIN; UPDATE brisk SET n = 3');
+	$flow->wait_until('the mishap', sub { !$replicates->('brisk') });
+	$slow_writer->quit;
+	$flow->wait_until('the first reconcile', sub { $replicates->('slow') });
+	sleep 1.5;    # A flow that does not settle answers after a second.
+	$flow->is($flow->target->sql(q{SELECT to_regclass('returned')}), '', "wait_for_sync waits for a table $name");
+	$_->quit for $brisk_writer, $caller;
+	return $flow->converges('which ends exact', [ ('TABLE brisk') x 2 ]) && $flow->finish;
+}
+
+sub mishaps_during_wait ()
+{
+	outwaits(new_flow('widened', capture => 'log'),
+		'ALTER TABLE brisk ADD v float DEFAULT random(); UPDATE brisk SET n = 2', 'whose new column is still empty');
+	outwaits(new_flow('torn', capture => 'log'),
+		'BEGIN; TRUNCATE brisk; INSERT INTO brisk VALUES (1, 2); TRUNCATE brisk_2; COMMIT', 'that has half a transaction');
+
+	my $remote = $source_server->new_database('bound_remote');
+	$remote = $remote->as($source_server->new_owner($remote));
+	$remote->sql("$BRISK_AND_SLOW ALTER TABLE slow ADD FOREIGN KEY (id) REFERENCES brisk");
+	my %databases = (source => $source_server->new_database('bound'), target => $target_server->new_database('bound'));
+	return outwaits(Replication::Test::Remote->new('bound', %databases, remote => $remote, capture => 'log'),
+		'TRUNCATE brisk_2', 'whose changes were held back in the outbox');
 }
 
 sub load_beside_ddl ($capture)
@@ -245,5 +297,6 @@ for my $capture (captures())
 	$_->($capture) for \&add_under_writes, \&alter_under_writes, \&filter_for_busy_table, \&paused_table;
 	$_->($capture) for \&never_settled, \&load_beside_ddl, \&mended_during_sync;
 	$_->() for $capture eq 'log' ? (\&decoded_before_visible, \&add_between_slow_writers, \&lag_of_stuck_table) : ();
+	mishaps_during_wait() if $capture eq 'log';
 }
 done_testing();
