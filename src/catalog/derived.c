@@ -177,6 +177,7 @@ repl_row_type_holders(Oid relation)
 		repl_number(relation)));
 }
 
+/* One that calls a user's function is not ours, and could depend on the caller's search_path. */
 List *
 repl_hashing_indexes(Oid table)
 {
@@ -184,9 +185,15 @@ repl_hashing_indexes(Oid table)
 		"SELECT ARRAY(SELECT c.oid FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid"
 		" JOIN pg_am m ON m.oid = c.relam"
 		" JOIN pg_class root ON root.oid = coalesce(pg_partition_root(c.oid), c.oid)"
-		" WHERE i.indrelid = $1::oid"
-		"  AND (starts_with(pg_get_expr(i.indexprs, i.indrelid), 'hash_record_extended(')"
-		"   OR m.amname = 'hash' AND starts_with(root.relname, 'replication_derived_')))",
+		" WHERE i.indrelid = $1::oid AND NOT EXISTS (SELECT FROM pg_depend p"
+		"   WHERE p.classid = 'pg_class'::regclass AND p.objid = c.oid"
+		"    AND p.refclassid = 'pg_proc'::regclass)"
+		"  AND CASE WHEN $1::oid IN ("
+		"    SELECT unnest(states || relation) FROM replication.derivations UNION ALL"
+		"    SELECT unnest(ARRAY[state, relation]) FROM replication.stream_items)"
+		"   AND m.amname = 'btree'"
+		"   THEN starts_with(pg_get_expr(i.indexprs, i.indrelid), 'hash_record_extended(')"
+		"   ELSE m.amname = 'hash' AND starts_with(root.relname, 'replication_derived_') END)",
 		repl_number(table)));
 }
 

@@ -361,6 +361,15 @@ sub test_row_types ()
 		'ALTER TYPE place RENAME ATTRIBUTE city TO town',
 		'ALTER TYPE place DROP ATTRIBUTE zip',
 		'ALTER TABLE stop ADD minutes int');
+
+	my $files = q{SELECT array_agg(relfilenode ORDER BY oid) FROM pg_class WHERE relname ~ '^own_'};
+	my $before = $database->sql(<<~"SQL");
+		CREATE FUNCTION same(bigint) RETURNS bigint IMMUTABLE RETURN \$1;
+		CREATE INDEX own_stop ON stop (hash_record_extended(ROW(minutes), 0));
+		CREATE INDEX own_result ON goals (hash_record_extended(ROW(same(count)), 0));
+		$files
+		SQL
+	is($database->sql("ALTER TYPE place ADD ATTRIBUTE floor int; $files"), $before, "the user's own indexes are left alone");
 	return;
 }
 
