@@ -187,10 +187,11 @@ sub load_beside_ddl ($capture)
 	return $flow->finish;
 }
 
-# The row is rejected and mended after the job has begun, but before its snapshot.
-sub mended_during_sync ($capture)
+# The row is rejected and mended after the job has begun, but before its snapshot.  Only under log
+# capture does an open writer hold that up.
+sub mended_during_sync ()
 {
-	my $flow = running_flow('mended', $capture, projection => 'id, 1 / (n + 1) AS share', filter => 'id < 30');
+	my $flow = running_flow('mended', 'log', projection => 'id, 1 / (n + 1) AS share', filter => 'id < 30');
 	$flow->call('alter_flow', on_error => 'quarantine')->sync;
 	my $open = $flow->source->session('BEGIN; UPDATE item SET n = 1 WHERE id = 2');
 	$flow->call('alter_table', source_table => 'public.item', filter => 'id < 10')->wait_for_state('waiting');
@@ -295,8 +296,9 @@ sub decoded_before_visible ()
 for my $capture (captures())
 {
 	$_->($capture) for \&add_under_writes, \&alter_under_writes, \&filter_for_busy_table, \&paused_table;
-	$_->($capture) for \&never_settled, \&load_beside_ddl, \&mended_during_sync;
-	$_->() for $capture eq 'log' ? (\&decoded_before_visible, \&add_between_slow_writers, \&lag_of_stuck_table) : ();
-	mishaps_during_wait() if $capture eq 'log';
+	$_->($capture) for \&never_settled, \&load_beside_ddl;
+	next unless $capture eq 'log';
+	$_->() for \&decoded_before_visible, \&add_between_slow_writers, \&lag_of_stuck_table, \&mended_during_sync;
+	mishaps_during_wait();
 }
 done_testing();
