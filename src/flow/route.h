@@ -115,6 +115,8 @@ extern void repl_route_fetch_target(Route *route, List *keys, RowCallback callba
 
 /* Fills in what the feed says about polls, once the transform is final. */
 extern void repl_route_plan_tracking(Route *route);
+/* Is the watermark a column that the stored description does not have yet? */
+extern bool repl_route_lacks_watermark(const FlowTable *table);
 
 /* intake.c */
 

@@ -42,12 +42,28 @@ source_key(const Route *route)
 	return columns;
 }
 
+static const char *
+watermark_name(const FlowTable *table, const SourceTable *description)
+{
+	return linitial(repl_route_column_names(description, list_make1((char *) table->watermark)));
+}
+
+bool
+repl_route_lacks_watermark(const FlowTable *table)
+{
+	if (table->watermark == NULL)
+		return false;
+
+	const SourceTable *description = repl_description_parse(table->description);
+
+	return !repl_description_has(description, watermark_name(table, description));
+}
+
 static void
 track_by_watermark(Route *route)
 {
 	const SourceTable *description = route->feed->table;
-	const char *name = linitial(
-		repl_route_column_names(description, list_make1((char *) route->table->watermark)));
+	const char *name = watermark_name(route->table, description);
 
 	require_capture(route, CAPTURE_WATERMARK, "watermark");
 	route->feed->watermark = name;

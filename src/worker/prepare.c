@@ -154,7 +154,8 @@ needs_describing(const FlowTable *table, const List *altered)
 	if (table->description == NULL || list_member_int(altered, table->id))
 		return true;
 	return table->progress.phase != PHASE_GONE &&
-		   (table->is_reshaped || !repl_route_target_exists(table));
+		   (table->is_reshaped || !repl_route_target_exists(table) ||
+			repl_route_lacks_watermark(table));
 }
 
 static void

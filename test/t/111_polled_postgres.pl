@@ -91,6 +91,11 @@ sub watermark ()
 	$flow->wait_until('the floor to rise', sub { $source_server->log_text =~ /stamp >= 103/ });
 	$target_server->configure('replication.comparison_interval' => '1h', 'replication.poll_overlap' => undef);
 	$flow->converges('a new remote column is imported', [ q{SELECT * FROM t WHERE v <> 'out'}, 'TABLE t' ]);
+
+	$source->sql('ALTER TABLE t RENAME stamp TO version');
+	$flow->fails_with(qr/watermark column "stamp" does not exist/, 'the watermark is renamed');
+	$flow->call('alter_table', source_table => 't', watermark => 'version');
+	$flow->converges('and named anew', [ (q{SELECT id, version FROM t WHERE v <> 'out'}) x 2 ]);
 	$flow->finish;
 	return $target->wait_for('SELECT count(*) FROM pg_foreign_table', 0);
 }
@@ -130,6 +135,17 @@ sub change_table ()
 
 	$flow->add_table('t_log', key => '{change_id}', change_table => 'public.t_log');
 	$flow->like($flow->result('check_flow'), qr/^warning.*named twice/m, 'a shared change table is pointed out');
+	return $flow->drop;
+}
+
+sub wider_type ($capture)
+{
+	my $flow = new_flow('wider', capture => $capture, write_mode => 'append');
+	$flow->source->sql("$TABLE ALTER TABLE t ADD price numeric(6, 2)");
+	$capture eq 'watermark' ? $flow->add_table('t', key => '{id}', watermark => 'stamp') : add_logged_table($flow, '{id}');
+	$flow->start->sync->source->sql('ALTER TABLE t ALTER price TYPE numeric; INSERT INTO t VALUES (101, NULL, 101, 1.2345)');
+	$flow->target->wait_for('SELECT count(*) > 0 FROM t WHERE id = 101');
+	$flow->is($flow->target->sql('SELECT price FROM t WHERE id = 101'), '1.2345', 'a poll does not round to a former type');
 	return $flow->drop;
 }
 
@@ -184,6 +200,7 @@ views();
 own_foreign_table();
 watermark();
 change_table();
+wider_type($_) for qw(watermark change_table);
 read_only_change_table();
 bad_changes();
 change_of_capture();

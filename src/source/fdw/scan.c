@@ -34,6 +34,7 @@ struct FdwScan
 	MemoryContext context;
 	Feed feed;
 	Oid table;
+	bool needs_check;			 /* that the source still has it as described */
 	bool (*next)(FdwScan *scan); /* fills the cells; false after the last row */
 
 	List *names; /* of the fields */
@@ -210,8 +211,10 @@ begin_batch(FdwScan *scan)
 	scan->unfound = repl_fdw_entries_next(scan->entries, &condition);
 	if (scan->unfound != NIL)
 	{
-		Relation table = table_open(scan->table, NoLock);
+		Relation table = scan->needs_check ? repl_fdw_open(scan->source, scan->feed.table, true)
+										   : table_open(scan->table, NoLock);
 
+		scan->needs_check = false;
 		scan->cursor = repl_fdw_cursor_open(scan->source, table, scan->names, condition);
 		table_close(table, NoLock);
 	}
@@ -354,9 +357,14 @@ repl_fdw_begin_scan(Source *source, const ScanRequest *request)
 	*scan = (FdwScan){self, context, .feed = *request->feed};
 	self->hides_values = scan->feed.hides_values;
 
-	/* Some wrappers read a column that has gone as null, without a word. */
-	Relation table = repl_fdw_open(self, scan->feed.table,
-								   request->kind != SCAN_CHANGES && self->adapter == NULL);
+	/*
+	 * Without a word, wrappers round to a column's former type, and some read one that has gone as
+	 * null.  A change table is mostly empty, so there the check waits for the first entry.
+	 */
+	scan->needs_check = request->kind == SCAN_CHANGES && scan->feed.change_table.name != NULL;
+
+	Relation table =
+		repl_fdw_open(self, scan->feed.table, !scan->needs_check && self->adapter == NULL);
 
 	scan->table = RelationGetRelid(table);
 	plan_fields(scan, table);
