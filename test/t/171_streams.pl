@@ -159,8 +159,9 @@ sub test_restore ()
 		SELECT replication.create_window('z.visits', 'SELECT c, count(DISTINCT at) FROM z.clicks GROUP BY c', gap => '1 min');
 		SELECT replication.create_pattern('pairs', 'events', 'k = 1', '1 min', 'k = 2');
 		CREATE DOMAIN z.label AS varchar(9) COLLATE "C" NOT NULL; CREATE TABLE z.labels (c z.color, label z.label);
+		CREATE FUNCTION z.shown(z.label) RETURNS text IMMUTABLE RETURN coalesce(\$1, 'none');
 		SELECT replication.create_window('z.labeled', size => '1 min', query => 'SELECT label, array_agg(label) AS labels,
-			count(*)::text::z.label AS n FROM z.clicks LEFT JOIN z.labels USING (c) GROUP BY 1');
+			z.shown(label), count(*)::text::z.label AS n FROM z.clicks LEFT JOIN z.labels USING (c) GROUP BY 1');
 		INSERT INTO z.clicks VALUES ('2020-01-01 10:00', 'blue');
 		@{[ event('00:10'), event('02:10') ]}
 		SELECT replication.flush_stream('events'), replication.flush_stream('z.clicks');
@@ -177,7 +178,8 @@ sub test_restore ()
 		'00=1 02=3|1|blue|2', 'and with the state and the clock');
 	is($copy->sql(q{SELECT events, late_events, (SELECT count(*) FROM z.clicks) FROM replication.streams WHERE name = 'minutes'}),
 		'5|1|0', 'and the counters');
-	eventually($copy, 'SELECT label, labels, n FROM z.labeled', '|{NULL,NULL}|2', 'and with nulls of a domain that forbids them');
+	eventually($copy, 'SELECT label, labels, shown, n FROM z.labeled',
+		'|{NULL,NULL}|none|2', 'and with nulls of a domain that forbids them');
 	return;
 }
 

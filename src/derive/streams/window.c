@@ -8,6 +8,10 @@
  */
 #include "postgres.h"
 
+#include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
+
+#include "derive/columns.h"
 #include "derive/streams/recipe.h"
 
 /* Windows are counted from a Monday, 2000-01-03, so that weeks start when they should. */
@@ -312,6 +316,29 @@ fixed_members(const Recipe *recipe)
 					span(recipe), rows_in_scope(recipe));
 }
 
+/* The state has the base type of a domain that forbids null; only a subquery gives that a null. */
+static char *
+with_query_types(const Recipe *recipe)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	foreach_item (Node, stored, recipe->breakdown.stored)
+	{
+		Oid type = exprType(stored);
+		char *name = stored_index < recipe->nkeys
+						 ? psprintf("k%d", stored_index + 1)
+						 : psprintf("v%d", stored_index - recipe->nkeys + 1);
+
+		if (repl_type_forbids_null(type))
+			appendStringInfo(&sql, ", (SELECT %s::%s WHERE pg_catalog.num_nonnulls(%s) > 0) AS %s",
+							 name, format_type_with_typemod(type, -1), name, name);
+		else
+			appendStringInfo(&sql, ", %s", name);
+	}
+	return sql.data;
+}
+
 static char *
 results_query(const Round *round)
 {
@@ -319,12 +346,13 @@ results_query(const Round *round)
 	const Breakdown *breakdown = &recipe->breakdown;
 	const char *group = psprintf("window_start, window_end%s", keys(recipe));
 
-	return psprintf("WITH " MEMBERS_NAME " (%s%s) AS (SELECT %s%s FROM (%s) r %s)"
-					" SELECT * FROM (%s) q",
-					group, repl_sql_numbered("v", breakdown->nfinished), group,
+	return psprintf("WITH " MEMBERS_NAME " AS (SELECT window_start, window_end%s"
+					" FROM (SELECT %s%s FROM (%s) r %s) m (%s%s)) SELECT * FROM (%s) q",
+					with_query_types(recipe), group,
 					merges(recipe) ? breakdown->finish : values(recipe),
 					has_sessions(recipe) ? session_members(round) : fixed_members(recipe),
-					merges(recipe) ? psprintf("GROUP BY %s", group) : "", breakdown->results);
+					merges(recipe) ? psprintf("GROUP BY %s", group) : "", group,
+					repl_sql_numbered("v", breakdown->nfinished), breakdown->results);
 }
 
 /* The state behind a result that failed is made fresh, so that each round tries it again. */
