@@ -200,16 +200,11 @@ repl_hashing_indexes(Oid table)
 Oid
 repl_derived_reader(Oid relation, AttrNumber column, bool only_incremental)
 {
-	return (Oid) repl_to_number(QUERY_VALUE(
-		"WITH RECURSIVE reached (relation, attribute) AS (VALUES ($1::oid, $2::int) UNION"
-		"  SELECT w.ev_class, 0 FROM reached r"
-		"  JOIN pg_depend p ON p.refclassid = 'pg_class'::regclass AND p.refobjid = r.relation"
-		"   AND r.attribute IN (0, p.refobjsubid) AND p.classid = 'pg_rewrite'::regclass"
-		"  JOIN pg_rewrite w ON w.oid = p.objid)"
-		" SELECT d.relation::oid FROM replication.derivations d"
-		" WHERE d.definition IN (SELECT relation FROM reached)"
-		"  AND (d.schedule IS NULL OR NOT $3::bool) ORDER BY d.id LIMIT 1",
-		repl_number(relation), repl_number(column), repl_flag(only_incremental)));
+	return (Oid) repl_to_number(
+		QUERY_VALUE(WITH_READERS "SELECT d.relation::oid FROM replication.derivations d"
+								 " WHERE d.definition IN (SELECT readers.id FROM readers)"
+								 "  AND (d.schedule IS NULL OR NOT $3::bool) ORDER BY d.id LIMIT 1",
+					repl_number(relation), repl_number(column), repl_flag(only_incremental)));
 }
 
 /* An input may have thousands of triggers, so their names are given as a range of the index. */

@@ -15,6 +15,14 @@
 /* The first column of the first row, or NULL. */
 #define QUERY_VALUE(sql, ...) repl_query_first(QUERY(sql, __VA_ARGS__))
 
+/* Opens a query with "readers": relation $1, and the views over it or over its column $2. */
+#define WITH_READERS                                                                               \
+	"WITH RECURSIVE readers (id, attribute) AS (VALUES ($1::oid, $2::int) UNION"                   \
+	" SELECT w.ev_class, 0 FROM readers r"                                                         \
+	" JOIN pg_depend p ON p.refclassid = 'pg_class'::regclass AND p.refobjid = r.id"               \
+	" AND r.attribute IN (0, p.refobjsubid) AND p.classid = 'pg_rewrite'::regclass"                \
+	" JOIN pg_rewrite w ON w.oid = p.objid) "
+
 extern List *repl_query(const char *sql, int count, const char **arguments);
 extern char *repl_query_first(List *rows);
 /* The first column, as a List of int. */

@@ -139,14 +139,9 @@ repl_item_find(Oid relation)
 StreamItem *
 repl_item_reading(Oid relation, AttrNumber column)
 {
-	return first_item(
-		QUERY("WITH RECURSIVE reached (id, attribute) AS (VALUES ($1::oid, $2::int) UNION"
-			  " SELECT w.ev_class, 0 FROM reached r"
-			  " JOIN pg_depend p ON p.refclassid = 'pg_class'::regclass AND p.refobjid = r.id"
-			  " AND r.attribute IN (0, p.refobjsubid) AND p.classid = 'pg_rewrite'::regclass"
-			  " JOIN pg_rewrite w ON w.oid = p.objid) " SELECT_ITEMS
-			  "WHERE definition IN (SELECT id FROM reached) ORDER BY id",
-			  repl_number(relation), repl_number(column)));
+	return first_item(QUERY(WITH_READERS SELECT_ITEMS
+							"WHERE definition IN (SELECT id FROM readers) ORDER BY id",
+							repl_number(relation), repl_number(column)));
 }
 
 StreamItem *
