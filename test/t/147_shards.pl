@@ -142,8 +142,13 @@ for my $capture (captures())
 	$shards[0]->sql('DELETE FROM orders WHERE id = 20; UPDATE orders SET note = NULL WHERE id = 22');
 	$flow->is($flow->result('repair'), 'public.orders|2501|1|0|1', 'repair mends a shard');
 
-	$flow->source->sql('UPDATE orders SET code = -1 WHERE id = 30');
-	$flow->fails_with(qr/violates check constraint/, 'a row that a shard refuses');
+	$flow->source->sql(q{INSERT INTO orders SELECT id, 'US', CASE id WHEN 9007 THEN -1 ELSE id END
+		FROM generate_series(9001, 9020) id});
+	$flow->fails_with(qr/violates check constraint.*writing row \(id\)=\(9007\)/, 'a new row that a shard refuses');
+	$flow->source->sql('DELETE FROM orders WHERE id > 9000');
+	$flow->resume->sync;
+	$flow->source->sql(q{UPDATE orders SET note = 'x', code = CASE id WHEN 30 THEN -1 ELSE code END WHERE id < 300});
+	$flow->fails_with(qr/violates check constraint.*writing row \(id\)=\(30\)/, 'a changed one');
 	$flow->source->sql('UPDATE orders SET code = -30 WHERE id = 30');
 	$flow->resume;
 	$same->('and that is mended on the source');

@@ -23,8 +23,6 @@ typedef struct ForeignWriter
 
 	MemoryContext load_context;
 	List *loaded; /* Rows that wait */
-	List *updated;
-	List *replaced; /* Rows that are deleted by their keys, and inserted */
 } ForeignWriter;
 
 /* The rows of one statement. */

@@ -22,6 +22,18 @@
 #define ROWS_PER_UPDATE 100
 #define QUICK_STATEMENT_MS 250
 
+typedef void (*SliceWriter)(const Slice *slice, bool *done);
+
+/* Rows that all get the same kind of statement. */
+typedef struct Task
+{
+	ForeignWriter *writer;
+	List *rows;
+	int most; /* in one statement */
+	SliceWriter write;
+	bool *done; /* per row, what "write" has marked */
+} Task;
+
 /* The statement's text would be all that its own context shows. */
 static void
 describe_work(void *arg)
@@ -34,7 +46,7 @@ describe_work(void *arg)
 }
 
 static void
-write_slice(const Slice *slice, void (*write)(const Slice *, bool *), bool *done)
+write_slice(const Slice *slice, SliceWriter write, bool *done)
 {
 	ErrorContextCallback frame = {error_context_stack, describe_work, (void *) slice};
 	RoleScope scope = repl_role_enter(slice->writer->owner);
@@ -60,31 +72,75 @@ next_insert_size(ForeignWriter *writer, int count, TimestampTz began)
 	return writer->rows_per_insert;
 }
 
-/* Returns, per row, what "write" has marked. */
-static bool *
-write_rows(ForeignWriter *writer, List *rows, int most, void (*write)(const Slice *, bool *))
+static void
+write_slices(void *arg)
 {
-	bool *done = palloc0(list_length(rows));
+	Task *task = arg;
+	ForeignWriter *writer = task->writer;
 	Slice slice = {writer, NIL};
 	Size bytes = 0;
 
-	foreach_item (Row, row, rows)
+	foreach_item (Row, row, task->rows)
 	{
 		slice.rows = lappend(slice.rows, row);
 		bytes += repl_row_size(writer->layout, row);
-		if (list_length(slice.rows) < most && bytes < BYTES_PER_STATEMENT &&
-			row_index + 1 < list_length(rows))
+		if (list_length(slice.rows) < task->most && bytes < BYTES_PER_STATEMENT &&
+			row_index + 1 < list_length(task->rows))
 			continue;
 
 		TimestampTz began = GetCurrentTimestamp();
 
-		write_slice(&slice, write, done + row_index + 1 - list_length(slice.rows));
-		if (write == repl_slice_insert)
-			most = next_insert_size(writer, list_length(slice.rows), began);
+		write_slice(&slice, task->write, task->done + row_index + 1 - list_length(slice.rows));
+		if (task->write == repl_slice_insert)
+			task->most = next_insert_size(writer, list_length(slice.rows), began);
 		slice.rows = list_truncate(slice.rows, 0);
 		bytes = 0;
 	}
-	return done;
+}
+
+/* The other server does not say which row it refused, so we halve them until one is left. */
+static void
+blame_row(Task task, ErrorData *error)
+{
+	List *suspects = task.rows;
+	ErrorData *own = NULL;
+
+	if (!repl_error_is_about_data(error->sqlerrcode))
+		ReThrowError(error);
+	while (suspects != NIL && (own == NULL || list_length(suspects) > 1))
+	{
+		int half = (list_length(suspects) + 1) / 2;
+
+		task.rows = list_truncate(list_copy(suspects), half);
+		own = repl_attempt(write_slices, &task);
+		suspects = own != NULL ? task.rows : list_copy_tail(suspects, half);
+	}
+	if (own == NULL || own->sqlerrcode != error->sqlerrcode)
+		ReThrowError(error);
+
+	const Target *target = task.writer->target;
+	char *key = repl_row_describe_key(task.writer->layout, linitial(suspects));
+
+	ereport(ERROR, errcode(own->sqlerrcode), errmsg_internal("%s", own->message),
+			own->detail != NULL ? errdetail_internal("%s", own->detail) : 0,
+			errcontext("writing row %s to table \"%s.%s\"", key, target->schema, target->name));
+}
+
+static ErrorData *
+attempt(Task *task)
+{
+	task->done = palloc0(list_length(task->rows));
+	return task->rows == NIL ? NULL : repl_attempt(write_slices, task);
+}
+
+static void
+write_rows(ForeignWriter *writer, List *rows, int most, SliceWriter write)
+{
+	Task task = {writer, rows, most, .write = write};
+	ErrorData *error = attempt(&task);
+
+	if (error != NULL)
+		blame_row(task, error);
 }
 
 static Writer *
@@ -115,15 +171,20 @@ open_writer(const Target *target, WriteOptions options)
 	return (Writer *) writer;
 }
 
-static void
-update_rows(void *arg)
+/* Returns the rows to replace instead: those not found, or all if some trade a unique value. */
+static List *
+update_rows(ForeignWriter *writer, List *rows)
 {
-	ForeignWriter *writer = arg;
-	bool *done = write_rows(writer, writer->updated, ROWS_PER_UPDATE, repl_slice_update);
+	Task task = {writer, rows, ROWS_PER_UPDATE, .write = repl_slice_update};
+	ErrorData *error = attempt(&task);
+	List *left = NIL;
 
-	foreach_item (Row, row, writer->updated)
-		if (!done[row_index])
-			writer->replaced = lappend(writer->replaced, row);
+	if (error != NULL && error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION)
+		blame_row(task, error);
+	foreach_item (Row, row, rows)
+		if (error != NULL || !task.done[row_index])
+			left = lappend(left, row);
+	return left;
 }
 
 static void
@@ -131,8 +192,9 @@ apply(Writer *self, const Batch *batch)
 {
 	ForeignWriter *writer = (ForeignWriter *) self;
 	List *deleted = NIL;
+	List *updated = NIL;
+	List *replaced = NIL; /* deleted by their keys, and inserted */
 
-	writer->updated = writer->replaced = NIL;
 	for (int i = 0; i < batch->count; i++)
 	{
 		const Change *change = &batch->changes[i];
@@ -140,26 +202,19 @@ apply(Writer *self, const Batch *batch)
 		if (change->kind == CHANGE_UPDATE &&
 			repl_row_same_key(writer->layout, change->old_row, change->new_row))
 		{
-			writer->updated = lappend(writer->updated, change->new_row);
+			updated = lappend(updated, change->new_row);
 			continue;
 		}
 		if (change->old_row != NULL)
 			deleted = lappend(deleted, change->old_row);
 		if (change->new_row != NULL)
-			writer->replaced = lappend(writer->replaced, change->new_row);
+			replaced = lappend(replaced, change->new_row);
 	}
 	write_rows(writer, deleted, ROWS_PER_STATEMENT,
 			   batch->whole_old_rows ? repl_slice_delete_in_place : repl_slice_delete);
-
-	/* Rows that trade a unique value cannot be updated one after the other. */
-	ErrorData *error = writer->updated == NIL ? NULL : repl_attempt(update_rows, writer);
-
-	if (error != NULL && error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION)
-		ReThrowError(error);
-	if (error != NULL)
-		writer->replaced = list_concat(writer->replaced, writer->updated);
-	write_rows(writer, writer->replaced, ROWS_PER_STATEMENT, repl_slice_delete);
-	write_rows(writer, writer->replaced, writer->rows_per_insert, repl_slice_insert);
+	replaced = list_concat(replaced, update_rows(writer, updated));
+	write_rows(writer, replaced, ROWS_PER_STATEMENT, repl_slice_delete);
+	write_rows(writer, replaced, writer->rows_per_insert, repl_slice_insert);
 }
 
 static void
