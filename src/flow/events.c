@@ -29,13 +29,13 @@ field_as(Relation target, Form_pg_attribute column)
 	const char *name = NameStr(column->attname);
 	const char *field = quote_literal_cstr(name);
 	Oid type = getBaseType(column->atttypid);
+	const char *row_type = format_type_be_qualified(target->rd_rel->reltype);
 
+	/* Given a null for a row, it would check the other columns' nulls against their domains. */
 	if (type_is_array(type) || type_is_rowtype(type))
-		return psprintf(
-			"(pg_catalog.jsonb_populate_record(NULL::%s, pg_catalog.jsonb_build_object(%s, " EVENT_COLUMN
-			" -> %s))).%s",
-			format_type_be_qualified(target->rd_rel->reltype), field, field,
-			quote_identifier(name));
+		return psprintf("(pg_catalog.jsonb_populate_record(ROW((NULL::%s).*)::%s, "
+						"pg_catalog.jsonb_build_object(%s, " EVENT_COLUMN " -> %s))).%s",
+						row_type, row_type, field, field, quote_identifier(name));
 	return psprintf(
 		is_json(type) ? "NULLIF(" EVENT_COLUMN " -> %s, 'null')::%s"
 					  : "(" EVENT_COLUMN " ->> %s)::%s",

@@ -338,11 +338,12 @@ refit_target(Route *route)
 									   .before = route->flow->origin == NULL ? before : NULL});
 	fed->key_may_be_null = route->stored.key_may_be_null;
 
+	/* Events keep their columns, so a new one is always the user's doing. */
+	bool asked = route->table->is_reshaped || route->table->reads_events;
 	RoleScope scope = repl_role_enter(repl_target_owner(&route->target));
 
-	route->needs_sync = route->target.is_foreign
-							? repl_foreign_has_new_columns(&route->target, fed)
-							: repl_target_follow(&route->target, fed, route->table->is_reshaped);
+	route->needs_sync = route->target.is_foreign ? repl_foreign_has_new_columns(&route->target, fed)
+												 : repl_target_follow(&route->target, fed, asked);
 	repl_role_leave(scope);
 	repl_target_check(&route->target);
 }
