@@ -42,10 +42,12 @@ repl_report_add(WriteReport *sum, WriteReport part, MemoryContext context)
 void
 repl_quarantine_store(int table, const char *key, const ErrorData *error, const char *row)
 {
-	repl_reject_add(table, key, error->sqlerrcode,
-					error->detail == NULL ? error->message
-										  : psprintf("%s: %s", error->message, error->detail),
-					row);
+	ErrorData told = *error;
+
+	/* Without the row, only the context tells which column was at fault. */
+	if (row != NULL)
+		told.context = NULL;
+	repl_reject_add(table, key, error->sqlerrcode, repl_error_text(&told), row);
 }
 
 static void

@@ -73,12 +73,15 @@ subtest 'a new table' => sub {
 subtest "a table of the user's own" => sub {
 	$database->sql(<<~'SQL');
 		CREATE TYPE place AS (x int, y int);
+		CREATE DOMAIN unit AS char(2) NOT NULL DEFAULT 'mm';
+		CREATE TABLE strict (tags text[], unit unit);
 		CREATE TABLE readings (id bigserial PRIMARY KEY, at timestamptz NOT NULL, "Value" numeric(4,1), tags text[],
 			place place, extra jsonb, message text, unit char(2) DEFAULT 'mm', kafka_offset bigint,
 			twice numeric GENERATED ALWAYS AS ("Value" * 2) STORED);
 		CREATE TABLE latest (sensor text, day date, n int, PRIMARY KEY (sensor, day));
 		SQL
-	topic($_) for qw(readings latest);
+	topic($_) for qw(readings latest strict);
+	$kafka->produce('strict', 0, '{"tags": ["a"]}');
 	$kafka->produce(
 		'readings', 0,
 		'{"at": "2024-01-01T00:00:00Z", "Value": 1.5, "tags": ["a", null], "place": {"x": 1}, "extra": {"a": 1}, "more": 1}',
@@ -86,7 +89,8 @@ subtest "a table of the user's own" => sub {
 		'{"at": "2024-01-01T01:00:00+01:00", "Value": "2", "message": "hello", "unit": null, "extra": null, "id": 77}');
 	$kafka->produce('latest', 0, map { qq({"sensor": "s@{[ $_ % 2 ]}", "day": "2024-01-01", "n": $_}) } 1 .. 5);
 
-	my $flow = $kafka->inbound_flow('own', $database)->add_table('readings')->add_table('latest')->start;
+	my $flow = $kafka->inbound_flow('own', $database)->add_table('readings')->add_table('latest');
+	holds($flow->add_table('strict')->start, 'TABLE strict', '{a}|mm', 'an array beside a domain that refuses nulls');
 	holds(
 		$flow, q{SET TimeZone = 'UTC'; SELECT * FROM readings ORDER BY id},
 		qq(1|2024-01-01 00:00:00+00|1.5|{a,NULL}|(1,)|{"a": 1}||mm|0|3.0\n77|2024-01-01 00:00:00+00|2.0||||hello||2|4.0),
@@ -98,6 +102,13 @@ subtest "a table of the user's own" => sub {
 	$kafka->produce('latest', 0, '{"sensor": "s2", "day": "2024-01-01", "m": 7}') if $flow->sync;
 	holds($flow, 'SELECT sensor, m FROM latest ORDER BY 1', "s0|\ns1|\ns2|7", 'its columns can be changed');
 
+	$flow->call('pause_flow')->wait_until('the worker to end', sub { !$flow->worker_pids });
+	$database->sql('ALTER TABLE latest RENAME m TO k; ALTER TABLE latest ADD site text; UPDATE latest SET site = sensor');
+	$kafka->produce('latest', 0, '{"sensor": "s1", "day": "2024-01-01", "k": 8, "site": "x"}');
+	holds(
+		$flow->resume, 'SELECT * FROM latest ORDER BY 1',
+		"s0|2024-01-01||s0\ns1|2024-01-01|8|x\ns2|2024-01-01|7|s2", 'one that was renamed or filled stays in its place');
+
 	my $good = '{"at": "2024-01-02"}';
 	my @bad = ('{"at": ', '[1]', "{\"at\": \"\xff\"}", '{"at": "soon"}', '{}', '{"at": "2024-01-02", "Value": 1.55}');
 	$kafka->produce('readings', 0, $good, @bad, '{"extra": ' . '[' x 200_000, $good);
@@ -105,6 +116,7 @@ subtest "a table of the user's own" => sub {
 	$flow->call('alter_flow', on_error => 'quarantine')->resume;
 	holds($flow, 'SELECT kafka_offset FROM readings ORDER BY 1', "0\n2\n3\n11", 'or is quarantined');
 	is($flow->status('count(*)', 'rejects'), 7, 'like all that the table cannot take');
+	like($flow->status('error', 'rejects'), qr/type timestamp.*column "at"/, 'with the column at fault');
 	$flow->drop;
 };
 
