@@ -151,6 +151,18 @@ sub test_new_mode ($flow)
 	return;
 }
 
+sub test_new_key ($flow)
+{
+	$flow->source->sql('CREATE TABLE coded (code text PRIMARY KEY); INSERT INTO coded VALUES (1), (2)');
+	$flow->add_table('public.coded', write_mode => 'soft_delete')->sync;
+	$flow->source->sql('ALTER TABLE coded DROP CONSTRAINT coded_pkey, ADD id serial PRIMARY KEY');
+	$flow->fails_with(qr/contains null values/, 'kept rows that lack a new key stop the flow');
+	$flow->like($flow->status('remedy'), qr/kept rows from before/, 'and the remedy names them');
+	$flow->target->sql(q{DELETE FROM coded WHERE id IS NULL});
+	$flow->resume->converges('it goes on without them', [ ('SELECT id, code FROM coded') x 2 ]);
+	return;
+}
+
 for my $capture (captures())
 {
 	my $flow = started_flow($capture);
@@ -161,6 +173,7 @@ for my $capture (captures())
 	test_sequence($flow) if $capture eq 'log';
 	test_keyless($flow);
 	test_new_mode($flow);
+	test_new_key($flow);
 	$flow->finish;
 }
 done_testing();

@@ -24,7 +24,8 @@
 #include "target/table/ddl/ddl.h"
 
 #define KEY_REMEDY                                                                                 \
-	"The flow's key must be unique and never null. Change key or projection with alter_table."
+	"The flow's key must be unique and never null. Change key or projection with alter_table. "    \
+	"If the target has kept rows from before a change of key, move out those that lack or share it."
 
 static bool
 is_partitioned(Oid relation)
