@@ -7,6 +7,9 @@
  *
  * Where ids are only names, nothing tells a rename from a drop and a creation.  So when an excluded
  * name has vanished, all names that have appeared since the last look are excluded.
+ *
+ * A new table that looks like one with hidden columns is excluded too: it may be that table under
+ * another name, or the copy that an online schema change builds.
  */
 #include "postgres.h"
 
@@ -211,4 +214,65 @@ repl_exclude_possible_renames(Run *run, List *schemas, List *sightings, bool act
 		repl_schema_forget_excluded(run->flow->id, id);
 	run->is_stale = true;
 	return true;
+}
+
+/* A table that is gone has no transform. */
+static bool
+may_hide_columns(const Route *route)
+{
+	const FlowTable *table = route->table;
+
+	if (table->reads_events ||
+		(table->shape.projection == NULL && table->shape.exclude_columns == NIL))
+		return false;
+	return route->transform == NULL || route->feed->hides_values;
+}
+
+/* Has "other" most of the route's source columns, and among them one that is not copied? */
+static bool
+would_reveal(const Route *route, const SourceTable *other)
+{
+	const SourceTable *known = route->feed->table;
+	const Layout *fed =
+		route->transform != NULL ? route->layout : repl_table_fed_layout(route->table->id);
+	int shared = 0;
+	bool reveals = false;
+
+	for (int i = 0; i < known->ncolumns; i++)
+	{
+		if (!repl_description_has(other, known->columns[i].name))
+			continue;
+		shared++;
+		reveals |= !is_copied(fed, &known->columns[i]);
+	}
+	return reveals && shared * 2 > known->ncolumns;
+}
+
+bool
+repl_exclude_lookalike(Run *run, List *routes, Sighting *sighting)
+{
+	TableName name = sighting->table;
+	SourceTable *description = NULL;
+
+	foreach_item (Route, route, routes)
+	{
+		if (!may_hide_columns(route))
+			continue;
+		if (description == NULL)
+			description =
+				linitial(run->source->methods->describe(run->source, list_make1(&sighting->table)));
+		if (description == NULL)
+			return true;
+		if (!would_reveal(route, description))
+			continue;
+		repl_schema_exclude(run->flow->id, name, sighting->id);
+		repl_event(
+			run->flow, quote_qualified_identifier(name.schema, name.name), "schema change",
+			psprintf("the table looks like %s, which has masked or excluded columns; the name "
+					 "is added to exclude_tables, and add_table copies it all the same",
+					 route->table->label));
+		run->is_stale = true;
+		return true;
+	}
+	return false;
 }

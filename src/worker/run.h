@@ -222,6 +222,8 @@ extern void repl_exclude_renamed_columns(Run *run, FlowTable *table, const Sourc
 extern bool repl_schemas_take(const Run *run, const Sighting *sighting);
 /* Returns whether an excluded table may be among the new ones; with "act", excludes those. */
 extern bool repl_exclude_possible_renames(Run *run, List *schemas, List *sightings, bool act);
+/* Excludes a new table that would show what one of "routes" hides.  True then, or if it is gone. */
+extern bool repl_exclude_lookalike(Run *run, List *routes, Sighting *sighting);
 /* Returns whether these Sightings are news about excluded tables; with "act", records that. */
 extern bool repl_exclusions_track(Run *run, List *sightings, bool act);
 

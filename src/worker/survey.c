@@ -149,13 +149,14 @@ compare_table(Survey *survey, Route *route)
 }
 
 static void
-add_new_tables(Survey *survey)
+add_new_tables(Survey *survey, List *former_routes)
 {
 	Run *run = survey->run;
 
 	foreach_item (Sighting, sighting, survey->sightings)
 		if (sighting->standalone && !by_name(survey, sighting->table)->is_ours &&
-			repl_schemas_take(run, sighting) && note_difference(survey))
+			repl_schemas_take(run, sighting) && note_difference(survey) &&
+			!repl_exclude_lookalike(run, former_routes, sighting))
 			repl_follow_creation(run, sighting->table);
 }
 
@@ -219,11 +220,12 @@ repl_survey_source(Run *run, bool act)
 	foreach_item (FlowSchema, schema, run->schemas)
 		schemas = lappend(schemas, (char *) schema->name);
 
+	List *former_routes = list_copy(run->routes);
 	Survey survey = compare_tables((Survey){.run = run, .act = act}, schemas, run->routes);
 
 	if (repl_exclude_possible_renames(run, schemas, survey.sightings, act))
 		return true;
-	add_new_tables(&survey);
+	add_new_tables(&survey, former_routes);
 	return repl_exclusions_track(run, survey.sightings, act) || survey.differs;
 }
 

@@ -42,6 +42,18 @@ for my $server (start_mysql_servers())
 	$flow->call('alter_table', source_table => $flow->table('t'), exclude_columns => '{}')
 	  ->add_table($flow->table('safe'))
 	  ->converges('the remedies', map { [ $_, tr/`/"/r ] } 'SELECT id, `Code 2` FROM t', 'SELECT * FROM safe');
+
+	my $before = $copied->();
+	$source->sql('CREATE TABLE _m_gho LIKE m; INSERT INTO _m_gho SELECT * FROM m');
+	$flow->is($copied->(), $before, 'the copy that an online schema change makes of a masked table');
+	$flow->like($flow->events('schema change'), qr/_m_gho: the table looks like \S+\.m,/, 'with an event');
+	$source->sql('RENAME TABLE m TO _m_del, _m_gho TO m');
+	$flow->is($copied->(), $before, 'the table that it replaces');
+	$source->sql('RENAME TABLE m TO members');
+	$flow->is($copied->(), $before, 'a masked table that is renamed');
+	$flow->pause->resume;
+	$source->sql('CREATE TABLE members2 LIKE members; CREATE TABLE other (id int PRIMARY KEY, o int)');
+	$flow->is($copied->(), $before =~ s/m\.mail/m.mail other.o/r, 'and its copy, but no other table');
 	$flow->drop;
 }
 done_testing();

@@ -217,7 +217,27 @@ sub owners ()
 	return $flow->drop;
 }
 
+sub copies ()
+{
+	my $flow = new_flow('copies');
+	my $source = $flow->source;
+	my $tables = q{SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_tables WHERE schemaname = 'public'};
+	$source->sql(
+		"CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE sibling (LIKE t); INSERT INTO t VALUES (1, '$HIDDEN')");
+	$flow->add_schema('public')->add_table('t', projection => '*, mask(v) AS v')->start->sync;
+	$source->sql(<<~'SQL');
+		BEGIN; CREATE TABLE staged (LIKE t INCLUDING ALL); INSERT INTO staged TABLE t;
+		ALTER TABLE t RENAME TO former; ALTER TABLE staged RENAME TO t; COMMIT;
+		SQL
+	is($flow->sync->target->sql($tables), 'sibling t', 'a masked table that is swapped out is not copied in the clear');
+	$flow->call('stop_flow')->wait_for_state('stopped');
+	$source->sql('CREATE TABLE backup AS TABLE t; CREATE TABLE unlike (v text)');
+	is($flow->start->sync->target->sql($tables), 'sibling t unlike', 'nor a copy of it');
+	return $flow->drop;
+}
+
 masking($_) for captures();
+copies();
 from_a_file();
 unmasked();
 polled_outbound();
