@@ -78,8 +78,8 @@ repl_route_nets(const Route *route)
 		   route->feed->table->key_is_exact;
 }
 
-static bool
-has_whole_new_rows(const Feed *feed)
+bool
+repl_feed_has_whole_new_rows(const Feed *feed)
 {
 	for (int i = 0; i < feed->table->ncolumns; i++)
 		if (feed->table->columns[i].may_be_unsent && feed->formats[i] != FORMAT_UNUSED)
@@ -95,7 +95,7 @@ repl_route_may_overlap(const Route *route)
 
 	return !repl_source_shares_snapshots(route->source) && repl_route_nets(route) &&
 		   table->created && table->load_type == LOAD_INITIAL_AND_DELTA &&
-		   !repl_table_retains_rows(table) && has_whole_new_rows(route->feed);
+		   !repl_table_retains_rows(table) && repl_feed_has_whole_new_rows(route->feed);
 }
 
 /* No row could be found again by such a key. */

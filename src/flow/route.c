@@ -233,6 +233,9 @@ end_route(Route *route)
 								 (route->table->ignores_deletes && route->layout->nkeys > 0);
 	route->feed->whole_old_rows |=
 		route->feed->every_version || route->outlet != NULL || route->target.is_foreign;
+	/* The target may lack the row that an update changes, and with it the untouched values. */
+	if (route->table->load_type == LOAD_DELTA_ONLY && !repl_feed_has_whole_new_rows(route->feed))
+		route->feed->whole_old_rows = true;
 	repl_route_plan_tracking(route);
 	if (route->table->reads_events)
 		repl_events_plan_feed(route);

@@ -133,6 +133,8 @@ extern bool repl_route_nets(const Route *route);
  * then read at a time of its own, and the changes since the earliest are laid over them all.
  */
 extern bool repl_route_may_overlap(const Route *route);
+/* Does each update carry all the values that the flow reads? */
+extern bool repl_feed_has_whole_new_rows(const Feed *feed);
 
 /* Transforms a source's change into the current memory context.  False if none is left of it. */
 extern bool repl_route_convert(Route *route, const SourceEvent *event, Change *change);

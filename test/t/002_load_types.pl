@@ -46,6 +46,13 @@ for my $capture (captures())
 	change_source($flow);
 	$flow->is(target_rows($flow->sync), '2B 4d', 'holds the rows that changed');
 	$flow->is($flow->status('state, healthy'), 'replicating|t', 'changes to rows that it never had are no fault');
+
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE wide (id int PRIMARY KEY, n int, v text); ALTER TABLE wide ALTER v SET STORAGE EXTERNAL;
+		INSERT INTO wide VALUES (1, 0, repeat('x', 5000));
+		SQL
+	$flow->add_table('public.wide')->sync->source->sql('UPDATE wide SET n = 1');
+	$flow->converges('such a row arrives with its untouched TOAST value', [ ('TABLE wide') x 2 ]);
 	$flow->finish;
 }
 done_testing();
