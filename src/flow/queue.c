@@ -93,7 +93,7 @@ replay_gap(void *arg, const char *cause, Stamp stamp)
 	if (replay->has_gap || !counts)
 		return;
 	replay->has_gap = true;
-	replay->gives_up = !repl_table_needs_every_change(route->table);
+	replay->gives_up = !repl_table_needs_backlog(route->table);
 	repl_event(route->flow, route->table->label, "reconcile", cause);
 }
 
@@ -154,8 +154,8 @@ keeps_versions_in_queue(const FlowTable *table)
 	bool has_queue = progress->phase == PHASE_JOINING || progress->phase == PHASE_HELD ||
 					 (progress->phase == PHASE_PENDING && progress->intact);
 
-	return has_queue && repl_table_needs_every_change(table) &&
-		   table->target_kind == TARGET_LOCAL && !repl_foreign_has_part(table->target);
+	return has_queue && repl_table_needs_backlog(table) && table->target_kind == TARGET_LOCAL &&
+		   !repl_foreign_has_part(table->target);
 }
 
 /* The reconcile that must follow mends whatever the replay leaves unsettled. */

@@ -49,6 +49,15 @@ repl_table_needs_every_change(const FlowTable *table)
 		   table->load_type == LOAD_DELTA_ONLY || table->target_kind == TARGET_RECORDS;
 }
 
+/* Nor can it bring such a table the rows that came and went, so waiting changes go before it. */
+static inline bool
+repl_table_needs_backlog(const FlowTable *table)
+{
+	return repl_table_needs_every_change(table) ||
+		   (table->target_kind == TARGET_LOCAL &&
+			(table->write_mode == WRITE_SOFT_DELETE || table->ignores_deletes));
+}
+
 static inline bool
 repl_table_needs_empty_target(const FlowTable *table)
 {

@@ -184,11 +184,31 @@ guard_rows(const Comparison *comparison, int64 deleted)
 			quote_literal_cstr(route->flow->name)));
 }
 
+/* Rows are marked by their key, so one that predates it would be written over another. */
+static void
+refuse_unmarkable(const Route *route, const Row *row)
+{
+	const Layout *layout = route->layout;
+
+	for (int i = 0; i < layout->nkeys; i++)
+		if (row->nulls[layout->keys[i]])
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("key column \"%s\" of the target of %s contains null values",
+					   layout->columns[layout->keys[i]].name, route->table->label),
+				errhint(
+					"The target has kept rows from before a change of key. Name the former key with alter_table, or move those rows out."));
+}
+
 static void
 take_difference(void *arg, const Change *change)
 {
 	Comparison *comparison = arg;
 
+	if (change->kind == CHANGE_DELETE && comparison->how.writes &&
+		comparison->route->table->write_mode == WRITE_SOFT_DELETE &&
+		!repl_table_retains_rows(comparison->route->table))
+		refuse_unmarkable(comparison->route, change->old_row);
 	if (comparison->repeat_guard != NULL)
 		repl_stream_refuse_repeat(comparison->repeat_guard, change);
 	if (change->kind == CHANGE_DELETE && repl_table_retains_rows(comparison->route->table))

@@ -89,7 +89,9 @@ stays_intact(const FlowTable *table, Resync cause)
 		return false;
 	if (table->load_type == LOAD_DELTA_ONLY)
 		return cause != RESYNC_GAP;
-	return cause == RESYNC_REPAIR || repl_table_needs_every_change(table);
+	if (cause == RESYNC_GAP)
+		return repl_table_needs_every_change(table);
+	return cause == RESYNC_REPAIR || repl_table_needs_backlog(table);
 }
 
 void

@@ -24,10 +24,18 @@ blamed_route(const Run *run, const Fault *fault)
 static bool
 bypass_bad_change(Run *run, FlowTable *table)
 {
-	if (table->id != run->flow->failed_table || !table->progress.loaded ||
-		table->progress.phase == PHASE_GONE || repl_table_needs_every_change(table) ||
+	/* One from before DDL may not fit the table's present shape, which nobody can mend. */
+	bool is_due = table->id == run->flow->failed_table ||
+				  (table->progress.phase == PHASE_PENDING && repl_table_needs_backlog(table));
+
+	if (!is_due || !table->progress.loaded || table->progress.phase == PHASE_GONE ||
+		repl_table_needs_every_change(table) ||
 		(table->progress.phase == PHASE_PENDING && !table->progress.intact))
 		return false;
+	if (table->id != run->flow->failed_table)
+		repl_event(
+			run->flow, table->label, "gap",
+			"a change could not be read, so the reconcile stands for those that were waiting");
 	repl_phase_resync(run, table, RESYNC_GAP, "a change still fails, so the table is read afresh");
 	return true;
 }

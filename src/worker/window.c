@@ -241,7 +241,7 @@ take_gap(Window *window, Route *route, Stamp stamp, Resync cause, const char *wh
 	}
 
 	/* A table that misses changes anyway may as well miss those that are not yet written. */
-	bool is_torn = close_lane(window, route, !repl_table_needs_every_change(route->table));
+	bool is_torn = close_lane(window, route, !repl_table_needs_backlog(route->table));
 
 	repl_phase_leave_behind(window->run, route->table, cause, why, is_torn);
 }

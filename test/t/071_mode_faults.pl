@@ -98,8 +98,38 @@ sub test_gap ($flow)
 	return;
 }
 
+sub test_ddl_in_backlog ($capture)
+{
+	my $flow = new_flow('archives', capture => $capture);
+	my $on_both = sub ($sql) { $flow->source->sql(join '', map { "$sql;" =~ s/\bt\b/$_/gr } qw(marked kept)) };
+	$on_both->('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)');
+	$flow->add_table('kept', on_delete => 'ignore');
+	$flow->add_table('marked', write_mode => 'soft_delete', partition_by => 'HASH (n, 1)')->start->sync->pause;
+	$on_both->(<<~'SQL');
+		INSERT INTO t VALUES (2, 0); UPDATE t SET n = 5; DELETE FROM t; ALTER TABLE t ADD m int DEFAULT 7;
+		INSERT INTO t VALUES (3, 3), (4, 4), (5, 5); DELETE FROM t WHERE id = 3
+		SQL
+	my $rows = q{SELECT string_agg(id || ':' || n, ' ' ORDER BY id) FROM};
+	$flow->resume->sync;
+	$flow->is($flow->target->sql("$rows $_"), '1:5 2:5 3:3 4:4 5:5', "rows that came and went around DDL are $_")
+	  for qw(marked kept);
+
+	$flow->pause->source->sql(
+		'ALTER TABLE kept ADD o int; UPDATE kept SET n = 99999; ALTER TABLE kept ALTER n TYPE int2 USING 1');
+	$flow->resume->converges('a reconcile stands for values that a new type refuses',
+		[ ('SELECT id, n FROM kept WHERE id > 3') x 2 ]);
+
+	$flow->source->sql('ALTER TABLE marked DROP CONSTRAINT marked_pkey, ADD k serial PRIMARY KEY');
+	$flow->fails_with(qr/key column "k" .* null values/, 'rows that lack the new key cannot be marked');
+	$flow->call('alter_table', source_table => 'marked', key => '{id}');
+	$flow->converges('the former key works', [ 'TABLE marked', q{SELECT id, n, m, k FROM marked WHERE change_type <> 'D'} ]);
+	return $flow->finish;
+}
+
 for my $capture (captures())
 {
+	test_ddl_in_backlog($capture);
+
 	my $flow = new_flow('versions', capture => $capture);
 	$flow->source->sql(
 		on_each('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(1, 3000), 0'));
