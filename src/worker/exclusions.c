@@ -8,8 +8,8 @@
  * Where ids are only names, nothing tells a rename from a drop and a creation.  So when an excluded
  * name has vanished, all names that have appeared since the last look are excluded.
  *
- * A new table that looks like one with hidden columns is excluded too: it may be that table under
- * another name, or the copy that an online schema change builds.
+ * A new table that looks like one with masked or excluded columns is excluded too: it may be that
+ * table under another name, or the copy that an online schema change builds.
  */
 #include "postgres.h"
 
@@ -228,7 +228,15 @@ may_hide_columns(const Route *route)
 	return route->transform == NULL || route->feed->hides_values;
 }
 
-/* Has "other" most of the route's source columns, and among them one that is not copied? */
+/* A column that a projection merely does not list is, as a rule, no secret. */
+static bool
+is_withheld(const Route *route, const Layout *fed, const SourceColumn *column)
+{
+	return is_excluded(route->table, route->feed->table, column) ||
+		   (!is_copied(fed, column) && repl_layout_find(fed, column->name) >= 0);
+}
+
+/* Has "other" most of the route's source columns, and among them one that is withheld? */
 static bool
 would_reveal(const Route *route, const SourceTable *other)
 {
@@ -243,7 +251,7 @@ would_reveal(const Route *route, const SourceTable *other)
 		if (!repl_description_has(other, known->columns[i].name))
 			continue;
 		shared++;
-		reveals |= !is_copied(fed, &known->columns[i]);
+		reveals |= is_withheld(route, fed, &known->columns[i]);
 	}
 	return reveals && shared * 2 > known->ncolumns;
 }

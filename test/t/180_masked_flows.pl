@@ -233,6 +233,10 @@ sub copies ()
 	$flow->call('stop_flow')->wait_for_state('stopped');
 	$source->sql('CREATE TABLE backup AS TABLE t; CREATE TABLE unlike (v text)');
 	is($flow->start->sync->target->sql($tables), 'sibling t unlike', 'nor a copy of it');
+	$source->sql('CREATE TABLE wide (a int, b int, c int)');
+	$flow->sync->call('alter_table', source_table => 'wide', projection => 'a, b')->sync;
+	$source->sql('CREATE TABLE wide2 (LIKE wide)');
+	is($flow->sync->target->sql($tables), 'sibling t unlike wide wide2', 'a shorter select list keeps no table out');
 	return $flow->drop;
 }
 
