@@ -56,6 +56,21 @@ remedy_for(const Flow *flow, const Fault *fault, bool passing)
 	return psprintf("Remove the cause, then SELECT replication.resume_flow(%s).", name);
 }
 
+/* Elsewhere a reconcile takes the place of a change that keeps failing. */
+static bool
+may_be_lasting_change(const Flow *flow, const Fault *fault)
+{
+	if (fault->table == 0 || !repl_error_is_about_data(fault->sqlerrcode) ||
+		(flow->capture != CAPTURE_LOG && flow->capture != CAPTURE_TRIGGER))
+		return false;
+
+	List *tables = repl_tables_read(flow, fault->table);
+	const FlowTable *table = tables == NIL ? NULL : linitial(tables);
+
+	return table != NULL && table->progress.phase == PHASE_REPLICATING &&
+		   table->target_kind == TARGET_LOCAL && repl_table_needs_every_change(table);
+}
+
 bool
 repl_fault_record(Flow *flow, const Fault *fault)
 {
@@ -66,6 +81,11 @@ repl_fault_record(Flow *flow, const Fault *fault)
 
 	const char *remedy = remedy_for(flow, fault, passing);
 
+	if (!passing && may_be_lasting_change(flow, fault))
+		remedy =
+			psprintf("%s This table takes every change, so the one that fails comes again even if "
+					 "its row is corrected on the source.",
+					 remedy);
 	ereport(
 		LOG, errcode(fault->sqlerrcode),
 		errmsg("flow \"%s\" %s: %s", flow->name, passing ? "will retry" : "failed", fault->text),

@@ -126,9 +126,23 @@ sub test_ddl_in_backlog ($capture)
 	return $flow->finish;
 }
 
+sub test_bad_version ($capture)
+{
+	my $flow = new_flow('bad_version', capture => $capture, write_mode => 'append');
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY, n int)');
+	$flow->add_table('t', projection => 'id, 6 / n AS share')->start->sync;
+	$flow->source->sql('INSERT INTO t VALUES (1, 0); UPDATE t SET n = 2');
+	$flow->fails_with(qr/division by zero/, 'a bad version stops an archive');
+	$flow->like($flow->status('remedy'), qr/comes again even if/, 'which the source cannot mend');
+	$flow->call('alter_table', source_table => 't', projection => 'id, 6 / nullif(n, 0) AS share')->resume->sync;
+	$flow->is($flow->target->sql('SELECT array_agg(share ORDER BY change_seq) FROM t'), '{NULL,3}', 'but a projection can');
+	return $flow->finish;
+}
+
 for my $capture (captures())
 {
 	test_ddl_in_backlog($capture);
+	test_bad_version($capture);
 
 	my $flow = new_flow('versions', capture => $capture);
 	$flow->source->sql(
