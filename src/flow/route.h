@@ -35,10 +35,15 @@ typedef struct Route
 } Route;
 
 static inline bool
+repl_table_wants_stream(const FlowTable *table)
+{
+	return table->load_type != LOAD_INITIAL_ONLY && !table->is_polled;
+}
+
+static inline bool
 repl_table_streams(const FlowTable *table)
 {
-	return table->load_type != LOAD_INITIAL_ONLY && !table->is_polled &&
-		   table->progress.phase != PHASE_GONE;
+	return repl_table_wants_stream(table) && table->progress.phase != PHASE_GONE;
 }
 
 /* A reconcile cannot make up for changes that such a table misses. */

@@ -106,7 +106,7 @@ bearer_of_name(Survey *survey, const FlowTable *table)
 {
 	Sighting *named = by_name(survey, table->source)->sighting;
 
-	return named != NULL && named->is_view && repl_table_streams(table) ? NULL : named;
+	return named != NULL && named->is_view && repl_table_wants_stream(table) ? NULL : named;
 }
 
 static void
