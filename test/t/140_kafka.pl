@@ -128,10 +128,6 @@ subtest 'errors that last' => sub {
 	retries_with(qr/Connection refused|Disconnected/, 'so are brokers that are down');
 	$kafka->order(up => $_) for 1 .. 3;
 	follows($flow, 'nothing is lost');
-
-	$kafka->order(late => 1, 1500);
-	retries_with(qr/no answer for 500 ms/, 'and a broker that is silent');
-	follows($flow, 'what it had stored can be told from the repeat');
 	$server->configure('replication.target_timeout' => undef);
 
 	for my $case ([ not_authorized => qr/topic "shop.public.orders".*authorization failed/ ],
@@ -144,12 +140,35 @@ subtest 'errors that last' => sub {
 	}
 };
 
+sub start_to_ship ()
+{
+	$source->sql($CHURN);
+	return $flow->wait_until('a wait for the brokers',
+		sub { $flow->target->sql(q{SELECT count(*) FROM pg_stat_activity WHERE query ~ 'shipping$'}) });
+}
+
+subtest 'a wait for the brokers can be interrupted' => sub {
+	my $count = values_of('shop.public.orders')->@*;
+	$kafka->order(errors => produce => 'few_replicas', 10_000);
+	start_to_ship();
+	$flow->pause;
+	is(scalar values_of('shop.public.orders')->@*, $count, 'by a pause, before they took anything');
+	$kafka->order(clear => 'produce');
+	follows($flow->resume, 'nothing is lost');
+};
+
+subtest 'a broker that is silent' => sub {
+	$server->configure('replication.target_timeout' => '500ms');
+	$kafka->order(late => 1, 1500);
+	retries_with(qr/no answer for 500 ms/, 'is retried');
+	follows($flow, 'what it had stored can be told from the repeat');
+	$server->configure('replication.target_timeout' => undef);
+};
+
 subtest 'crashes' => sub {
 	my $count = values_of('shop.public.orders')->@*;
 	$kafka->order(late => $_, 3000) for 1 .. 3;
-	$source->sql($CHURN);
-	$flow->wait_until('a wait for the brokers',
-		sub { $flow->target->sql(q{SELECT count(*) FROM pg_stat_activity WHERE query ~ 'shipping$'}) });
+	start_to_ship();
 	wait_until('messages to be stored', sub { values_of('shop.public.orders')->@* > $count });
 	$server->kill_and_restart(($flow->worker_pids)[0]);
 	follows($flow, 'between sending and the reply');
@@ -175,16 +194,6 @@ subtest 'crashes' => sub {
 	$server->crash_and_restart;
 	$source->sql('DELETE FROM big WHERE id % 2 = 0');
 	replays($flow->call('alter_flow', reset => ['max_load_rate']), 'in a load', 'big');
-};
-
-subtest 'a wait for the brokers can be interrupted' => sub {
-	$kafka->order(errors => produce => 'few_replicas', 1000);
-	$source->sql($CHURN);
-	$flow->wait_until('a wait for the brokers',
-		sub { $flow->target->sql(q{SELECT count(*) FROM pg_stat_activity WHERE query ~ 'shipping$'}) });
-	$flow->pause;
-	$kafka->order(clear => 'produce');
-	follows($flow->resume, 'by a pause');
 };
 
 subtest 'a message that is too large is a bad row' => sub {

@@ -7,7 +7,7 @@
  *	  topic NAME PARTITIONS		  creates it; others are created when they are first asked for
  *	  leader NAME PARTITION BROKER
  *	  topic_error NAME CODE		  for its metadata; 0 ends that
- *	  errors API CODE COUNT		  for the next requests of that kind
+ *	  errors API CODE COUNT		  for the next requests of that kind; none for messages after "late"
  *	  clear API
  *	  late BROKER MILLISECONDS	  the next messages are stored, but the reply is delayed
  *	  delay BROKER MILLISECONDS	  of all replies
@@ -15,6 +15,7 @@
  */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,13 @@ number(const char *text)
 static rd_kafka_resp_err_t
 obey(rd_kafka_mock_cluster_t *cluster, const char *order, const char *what, int first, int second)
 {
+	/* A broker that has been late ignores the cluster's errors for good. */
+	static bool was_late = false;
+
+	was_late |= strcmp(order, "late") == 0;
+	if (was_late && strcmp(order, "errors") == 0 && number(what) == PRODUCE_API)
+		return RD_KAFKA_RESP_ERR__STATE;
+
 	if (strcmp(order, "topic") == 0)
 		return rd_kafka_mock_topic_create(cluster, what, first, 1);
 	if (strcmp(order, "leader") == 0)
