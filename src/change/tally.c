@@ -103,10 +103,26 @@ keep_inserts(const Drain *drain, Image image)
 		repl_pile_spill(drain->tally->inserts);
 }
 
-/* Takes one of the added rows that have this key, if there is one. */
+static bool
+loses_rows(const Drain *drain, const Row *key)
+{
+	int64 balance = 0;
+
+	foreach_item (Image, image, drain->survivors)
+		if (same_key(drain, image->row, key))
+			balance += image->count;
+	return balance < 0;
+}
+
+/*
+ * Takes one of the added rows that have this key, if there is one.  A key's deletes come before its
+ * updates, since a target may not tell an updated row from one that is still to go.
+ */
 static Row *
 take_successor(const Drain *drain, const Row *removed)
 {
+	if (list_length(drain->survivors) > 2 && loses_rows(drain, removed))
+		return NULL;
 	foreach_item (Image, image, drain->survivors)
 	{
 		if (image->count > 0 && same_key(drain, image->row, removed))

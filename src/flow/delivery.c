@@ -216,6 +216,7 @@ plan_writing(Delivery *delivery)
 
 	/* With a key that the user chose, the row in the way may be another that the source has. */
 	delivery->plan.options.overwrite = route->transform->key_is_unique || may_differ_in_keys(table);
+	delivery->plan.options.repairs = kind == DELIVER_DIFFERENCES;
 	delivery->plan.supersedes = is_streamed(kind);
 	delivery->plan.inserts_are_new =
 		kind == DELIVER_RANGE || table->write_mode == WRITE_APPEND ||

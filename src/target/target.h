@@ -112,6 +112,7 @@ typedef struct Writer Writer;
 typedef struct WriteOptions
 {
 	bool overwrite; /* an insert that meets its key replaces that row; else it is not written */
+	bool repairs;	/* old rows were read from the target, which may have a key twice */
 } WriteOptions;
 
 /* What did not match.  A missing row is inserted by an update that has all its values. */

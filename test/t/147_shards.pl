@@ -98,6 +98,30 @@ for my $capture (captures())
 	fail_second_commit($shard);
 	$flow->source->sql(q{UPDATE t SET region = CASE id WHEN 2 THEN 'east' END WHERE id <= 2});
 	$flow->converges('rows change shards, of which only one commits at first', [ ('TABLE t') x 2 ]);
+
+	$shard->sql(q{INSERT INTO east VALUES (4, 'west'); INSERT INTO rest VALUES (3, NULL)});
+	$flow->result('repair');
+	$flow->converges("repair removes a row that is outside its shard's bounds, and no other", [ ('TABLE t') x 2 ]);
+
+	$shard->sql(q{INSERT INTO rest VALUES (3, 'east', 7)});
+	$flow->call_error('repair');
+	$flow->fails_with(qr/table "t" has rows of one key that cannot be told apart/, 'unless it looks like the right one');
+	$flow->is($shard->sql('SELECT count(*) FROM east WHERE id = 3'), 1, 'which stays');
+	$shard->sql('DELETE FROM rest WHERE id = 3');
+	$flow->resume->sync;
+
+	# Each row fills a batch.
+	$target_server->configure('replication.window_memory' => '1MB');
+	$shard->sql("ALTER TABLE $_ ADD note text") for keys %bounds;
+	$flow->target->sql('ALTER TABLE t ADD note text');
+	$flow->source->sql(q{ALTER TABLE t ADD note text; INSERT INTO t SELECT i, 'east' FROM generate_series(11, 18) i});
+	$flow->sync;
+	$shard->sql(
+		q{UPDATE east SET note = repeat('x', 600000) WHERE id > 10;
+		  INSERT INTO rest (id, note) SELECT id, note FROM east WHERE id > 10});
+	$flow->result('repair');
+	$flow->converges('keys of which two shards have a wrong row each', [ ('TABLE t') x 2 ]);
+	$target_server->configure('replication.window_memory' => undef);
 	$flow->finish;
 }
 

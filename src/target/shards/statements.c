@@ -230,15 +230,23 @@ repl_slice_delete(const Slice *slice, bool *done)
 	delete_by(slice, slice->writer->key);
 }
 
-/* A reconcile may find a key on two shards, and one of those rows must stay. */
+/*
+ * A reconcile may find a key on two shards, and one of those rows must stay.  All shards are asked,
+ * since nothing keeps a shard's rows within the bounds of its partition.
+ */
 void
 repl_slice_delete_in_place(const Slice *slice, bool *done)
 {
-	const ForeignWriter *writer = slice->writer;
-
-	delete_by(slice, writer->place);
-	if (!key_decides_place(writer) && SPI_processed < (uint64) list_length(slice->rows))
-		delete_by(slice, writer->key);
+	repl_setting_override("enable_partition_pruning", "off");
+	repl_setting_override("constraint_exclusion", "off");
+	delete_by(slice, slice->writer->place);
+	if (SPI_processed > (uint64) list_length(slice->rows))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("table \"%s\" has rows of one key that cannot be told apart",
+				   slice->writer->target->name),
+			errhint("On each shard, delete the rows that repeat a key or lie outside the bounds "
+					"of its partition. Then call resume_flow."));
 }
 
 /* A row has reached its new shard and is still on the old one, if only the former has committed. */

@@ -15,6 +15,7 @@ typedef struct ForeignWriter
 	const Layout *layout;
 	char *table;
 	Oid owner;
+	bool repairs;
 	List *all; /* of int: positions in the layout, like the next three */
 	List *key;
 	List *place; /* the key, and what chooses the partition */

@@ -152,6 +152,7 @@ open_writer(const Target *target, WriteOptions options)
 
 	writer->target = target;
 	writer->layout = target->layout;
+	writer->repairs = options.repairs;
 	writer->table = repl_ddl_table_name(target->relation);
 	writer->rows_per_insert = ROWS_PER_STATEMENT;
 	writer->owner = relation->rd_rel->relowner;
@@ -211,7 +212,7 @@ apply(Writer *self, const Batch *batch)
 			replaced = lappend(replaced, change->new_row);
 	}
 	write_rows(writer, deleted, ROWS_PER_STATEMENT,
-			   batch->whole_old_rows ? repl_slice_delete_in_place : repl_slice_delete);
+			   writer->repairs ? repl_slice_delete_in_place : repl_slice_delete);
 	replaced = list_concat(replaced, update_rows(writer, updated));
 	write_rows(writer, replaced, ROWS_PER_STATEMENT, repl_slice_delete);
 	write_rows(writer, replaced, writer->rows_per_insert, repl_slice_insert);
