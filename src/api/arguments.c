@@ -19,6 +19,7 @@
 #include "utils/syscache.h"
 
 #include "api/api.h"
+#include "worker/schedule.h"
 #include "worker/shared.h"
 
 char *
@@ -41,8 +42,7 @@ repl_argument_schedule(FunctionCallInfo fcinfo, int position)
 	if (TypeCategory(type) != TYPCATEGORY_STRING && TypeCategory(type) != TYPCATEGORY_TIMESPAN)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("a schedule cannot be of type %s", format_type_be(type)),
-				errhint("Give an interval such as '5 minutes', or a cron line such as "
-						"'30 2 * * *'."));
+				errhint(SCHEDULE_HINT));
 	return repl_value_text(type, PG_GETARG_DATUM(position));
 }
 

@@ -54,3 +54,16 @@ repl_type_forbids_null(Oid type)
 {
 	return get_typtype(type) == TYPTYPE_DOMAIN && repl_rehearse(cast_null, &type) != NULL;
 }
+
+Oid
+repl_type_allowing_null(Oid type, int32 *typmod)
+{
+	Oid element = get_element_type(type);
+
+	if (repl_type_forbids_null(type))
+		return getBaseTypeAndTypmod(type, typmod);
+	/* There are no arrays of arrays. */
+	if (!OidIsValid(element) || !repl_type_forbids_null(element) || type_is_array_domain(element))
+		return type;
+	return get_array_type(getBaseTypeAndTypmod(element, typmod));
+}

@@ -61,8 +61,7 @@ refuse(const char *schedule, const char *why)
 {
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("\"%s\" is not a valid schedule", schedule), errdetail("%s", why),
-			errhint("Give an interval such as '5 minutes', or a cron line with an optional time "
-					"zone such as '30 2 * * mon-fri Europe/Berlin'."));
+			errhint(SCHEDULE_HINT));
 }
 
 /* Returns -1 if no value of the field is there. */

@@ -439,12 +439,16 @@ sub test_restore ()
 	my $copy = shop(
 		'CREATE DOMAIN given AS int NOT NULL; CREATE TABLE p (n given) PARTITION BY LIST (n); CREATE TABLE p1 PARTITION OF p DEFAULT;'
 		  . 'CREATE SCHEMA zone;' . derive('zone.nulls', 'SELECT n, max(id) FROM customers LEFT JOIN p ON n = id GROUP BY n')
+		  . derive('lists', 'SELECT ARRAY[n]::int[] AS one, count(*) FROM customers LEFT JOIN p ON n = id GROUP BY 1')
 		  . derive('sales', $BY_REGION)
 		  . derive('ids', 'SELECT id, name, count(n) FROM customers LEFT JOIN p ON n = id GROUP BY id'))->restored_copy;
 
 	follows($copy, 'a restored table is kept', 'UPDATE orders SET amount = 3 WHERE id = 2', 'DELETE FROM customers WHERE id = 2',
 		'SET session_replication_role = replica; INSERT INTO p VALUES (1)');
 	is(recomputes($copy), 0, 'incrementally');
+	refused($copy, derive('unsafe', $_), qr/cannot hold type \S*given\[\].*Cast the array to integer\[\]/s)
+	  for 'SELECT ARRAY[n] FROM customers LEFT JOIN p ON n = id',
+	  'SELECT count(*) FROM customers LEFT JOIN p ON n = id GROUP BY ARRAY[n]';
 
 	my $messages;
 	IPC::Run::run([ 'pg_dump', '--format=custom', '--file', my $dump = $server->basedir . '/dump', $copy->connstr ]);

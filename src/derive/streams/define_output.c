@@ -42,7 +42,6 @@ hash_column(const char *keys)
 	return keys[0] == '\0' ? "" : psprintf("%s, ", repl_sql_hash(keys));
 }
 
-/* Columns of a domain that forbids null, or of arrays of one, get the base type. */
 static void
 allow_nulls(NewName name)
 {
@@ -56,15 +55,13 @@ allow_nulls(NewName name)
 
 		get_atttypetypmodcoll(table, column, &type, &typmod, &collation);
 
-		Oid element = get_element_type(type);
-		Oid domain = OidIsValid(element) ? element : type;
+		Oid allowing = repl_type_allowing_null(type, &typmod);
 
-		if (!repl_type_forbids_null(domain))
+		if (allowing == type)
 			continue;
-		type = getBaseTypeAndTypmod(domain, &typmod);
-		repl_sql_run("ALTER TABLE %s ALTER %s TYPE %s%s%s%s USING NULL", name.text,
+		repl_sql_run("ALTER TABLE %s ALTER %s TYPE %s%s%s USING NULL", name.text,
 					 quote_identifier(get_attname(table, column, false)),
-					 format_type_with_typemod(type, typmod), OidIsValid(element) ? "[]" : "",
+					 format_type_with_typemod(allowing, typmod),
 					 OidIsValid(collation) ? " COLLATE " : "",
 					 OidIsValid(collation) ? generate_collation_name(collation) : "");
 	}

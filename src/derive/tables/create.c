@@ -125,9 +125,17 @@ allow_nulls(List *columns)
 	foreach_item (ColumnDef, column, columns)
 	{
 		TypeName *type = column->typeName;
+		Oid allowing = repl_type_allowing_null(type->typeOid, &type->typemod);
 
-		if (repl_type_forbids_null(type->typeOid))
-			type->typeOid = getBaseTypeAndTypmod(type->typeOid, &type->typemod);
+		/* An array's bytes name its type, so the query's would not equal the stored ones. */
+		if (allowing != type->typeOid && type_is_array(type->typeOid))
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a derived table cannot hold type %s", format_type_be(type->typeOid)),
+				errdetail(
+					"A query can put nulls into such an array, and a dump of those could not be restored."),
+				errhint("Cast the array to %s in the query.", format_type_be(allowing)));
+		type->typeOid = allowing;
 	}
 	return columns;
 }
@@ -209,7 +217,7 @@ define_state(Creation *creation, Operator *group)
 	}
 
 	Oid state = define_part(creation, psprintf("state%d", list_length(creation->table.states) + 1),
-							RELKIND_RELATION, columns);
+							RELKIND_RELATION, allow_nulls(columns));
 
 	creation->table.states = lappend_oid(creation->table.states, state);
 	group->grouping->state = repl_store_describe(state, repl_group_key_positions(group), true);
