@@ -1,5 +1,5 @@
 # The recipes of docs/wrappers.md work as they are written, and their files may be as people save them.
-# Needs: ogr
+# Needs: mariadb mysql-fdw ogr
 use v5.36;
 use IPC::Run ();
 use Replication::Test;
@@ -84,19 +84,18 @@ sub csv_files ()
 	my $flow = flow('prices');
 	save_file('prices.csv', $PRICES =~ s/\n/\r\n/gr);
 	is($flow->sync->target->sql('SELECT sum(price), max(valid_from) FROM prices'), '6.5|2024-03-04', 'CRLF is read');
+	save_file('prices.csv', "\xEF\xBB\xBFPrice list\n" . $PRICES =~ tr/,./;,/r =~ s/1,5/2,5/r . ";;;\n");
+	is($flow->sync->target->sql('SELECT sum(price) FROM prices'), '7.5', 'and so is what a German spreadsheet saves');
 	for my $case (
-		[ semicolons => $PRICES =~ tr/,/;/r, qr/header line.*sku;name.*delimiter/ ],
-		[ 'a title row' => "Price list\n$PRICES", qr/header line.*Price list.*title/ ],
-		[ 'a byte order mark' => "\xEF\xBB\xBF$PRICES", qr/byte order mark/ ],
+		[ 'a renamed column' => $PRICES =~ s/price/cost/r, qr/header line with column "price".*delimiter/ ],
 		[ 'another encoding' => $PRICES =~ s/Bolt/B\xF6lt/r, qr/line 3.*encoding/ ],
-		[ 'a short date' => $PRICES =~ s{2024-03-04}{03/04/24}r, qr{iso_date.*line 2.*03/04/24} ])
+		[ 'a short date' => $PRICES =~ s{2024-03-04}{03/04/24}r, qr{03/04/24.*year.*line 2} ])
 	{
 		save_file('prices.csv', $case->[1]);
 		$flow->resume->like($target->error($flow->sync_text) =~ tr/\n/ /r, $case->[2], "$case->[0]: the error says so");
 	}
-	$target->sql('ALTER FOREIGN TABLE prices_csv ALTER valid_from TYPE date');
 	save_file('prices.csv', $PRICES =~ s{2024-03-04}{03/04/2024}r);
-	return $flow->resume->fails_with(qr{out of range.*03/04/2024}, 'a date column does not guess the order either');
+	return $flow->resume->fails_with(qr{out of range.*03/04/2024}, 'nor is the order of day and month guessed');
 }
 
 sub spreadsheets ()

@@ -38,8 +38,18 @@ repl_fdw_column(Relation relation, const char *name)
 	return TupleDescAttr(RelationGetDescr(relation), number - 1);
 }
 
+/* A wrapper opens nothing for a query that is only to be explained. */
+static void
+start_on_csv(QueryDesc *query)
+{
+	ExecutorStart(query, EXEC_FLAG_EXPLAIN_ONLY);
+	for (PlanState *node = query->planstate; node != NULL; node = outerPlanState(node))
+		if (IsA(node, ForeignScanState))
+			repl_csv_take_over((ForeignScanState *) node);
+}
+
 static QueryDesc *
-start_query(const char *sql)
+start_query(const char *sql, bool is_csv)
 {
 	List *queries =
 		pg_analyze_and_rewrite_fixedparams(linitial(pg_parse_query(sql)), sql, NULL, 0, NULL);
@@ -47,7 +57,10 @@ start_query(const char *sql)
 		CreateQueryDesc(pg_plan_query(linitial(queries), sql, 0, NULL), sql, GetActiveSnapshot(),
 						InvalidSnapshot, None_Receiver, NULL, NULL, 0);
 
-	ExecutorStart(query, 0);
+	if (is_csv)
+		start_on_csv(query);
+	else
+		ExecutorStart(query, 0);
 	return query;
 }
 
@@ -61,7 +74,7 @@ repl_fdw_cursor_open(FdwSource *source, Relation table, List *columns, const cha
 						 repl_fdw_relation_name(table), condition);
 
 	repl_fdw_watch_begin(source);
-	*cursor = (Cursor){source, context, start_query(sql)};
+	*cursor = (Cursor){source, context, start_query(sql, repl_csv_can_read(source, table))};
 	repl_fdw_watch_end();
 	MemoryContextSwitchTo(caller);
 	return cursor;
@@ -72,7 +85,8 @@ static void
 close_cursor(Cursor *cursor)
 {
 	repl_fdw_watch_begin(cursor->source);
-	ExecutorFinish(cursor->query);
+	if (!(cursor->query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY))
+		ExecutorFinish(cursor->query);
 	ExecutorEnd(cursor->query);
 	repl_fdw_watch_end();
 	FreeQueryDesc(cursor->query);

@@ -11,6 +11,7 @@
 
 #include "executor/tuptable.h"
 #include "foreign/foreign.h"
+#include "nodes/execnodes.h"
 
 #include "source/common.h"
 #include "source/fdw/adapter.h"
@@ -81,6 +82,13 @@ extern Cursor *repl_fdw_cursor_open(FdwSource *source, Relation table, List *col
 									const char *condition);
 /* A row with all its values extracted; NULL after the last, when the cursor is gone. */
 extern TupleTableSlot *repl_fdw_cursor_next(Cursor *cursor);
+
+/* csv/rows.c */
+
+/* Is it a table of file_fdw whose file we read ourselves? */
+extern bool repl_csv_can_read(const FdwSource *source, Relation table);
+/* For a scan of such a table, in which the wrapper has opened nothing. */
+extern void repl_csv_take_over(ForeignScanState *scan);
 
 /* files.c */
 

@@ -30,6 +30,8 @@ remedy_for_data(const ErrorData *error)
 	switch (error->sqlerrcode)
 	{
 		case ERRCODE_BAD_COPY_FILE_FORMAT:
+			if (error->hint != NULL)
+				return error->hint;
 			return "Make the foreign table's columns and its options delimiter and header fit the file, and remove any title, empty or total lines.";
 		case ERRCODE_CHARACTER_NOT_IN_REPERTOIRE:
 			return "Name the data's encoding in the options of the foreign table or its server. A file in UTF-16, which Excel calls Unicode Text, must be saved as UTF-8.";
