@@ -95,7 +95,7 @@ sub csv_files ()
 		$flow->resume->like($target->error($flow->sync_text) =~ tr/\n/ /r, $case->[2], "$case->[0]: the error says so");
 	}
 	save_file('prices.csv', $PRICES =~ s{2024-03-04}{03/04/2024}r);
-	return $flow->resume->fails_with(qr{out of range.*03/04/2024}, 'nor is the order of day and month guessed');
+	return $flow->resume->fails_with(qr{"03/04/2024" could begin with the day or with the month}, 'nor is the order of day and month guessed');
 }
 
 sub spreadsheets ()

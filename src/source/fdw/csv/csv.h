@@ -78,9 +78,10 @@ extern CsvType *repl_csv_type(Form_pg_attribute column);
 /* "text" is NULL for a null. */
 extern Datum repl_csv_value(CsvType *type, char *text, int64 line);
 /*
- * After the last row: the line and text of a number that may be read in two ways, or 0.  With
+ * After the last row: the line and text of a value that may be read in two ways, or 0.  With
  * "expects_points", 1.234 is a fraction unless the column also has decimal commas.
  */
-extern int64 repl_csv_doubtful_number(CsvType *type, bool expects_points, const char **text);
+extern int64 repl_csv_doubtful_value(CsvType *type, bool expects_points, const char **text);
+extern _Noreturn void repl_csv_refuse_doubt(const CsvType *type, const char *text);
 
 #endif /* REPL_CSV_H */

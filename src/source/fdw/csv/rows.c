@@ -161,7 +161,7 @@ fill_row(Reader *reader, TupleTableSlot *row)
 
 /* Where files are saved with another separator, a point often stands between thousands. */
 static void
-check_numbers(Reader *reader)
+check_doubts(Reader *reader)
 {
 	bool expects_points = reader->separator_is_given || reader->file.separator == ',';
 
@@ -169,18 +169,13 @@ check_numbers(Reader *reader)
 	{
 		int64 line = column->type == NULL
 						 ? 0
-						 : repl_csv_doubtful_number(column->type, expects_points, &reader->value);
+						 : repl_csv_doubtful_value(column->type, expects_points, &reader->value);
 
 		if (line == 0)
 			continue;
 		reader->column = column;
 		reader->file.line = line;
-		ereport(
-			ERROR, errcode(ERRCODE_BAD_CSV),
-			errmsg("number \"%s\" could have a decimal mark or a thousands separator",
-				   reader->value),
-			errhint(
-				"Read the column as text, and convert it in a projection with replace(). If all its numbers have decimal points, it is enough to set the option delimiter."));
+		repl_csv_refuse_doubt(column->type, reader->value);
 	}
 }
 
@@ -202,7 +197,7 @@ next_row(ForeignScanState *scan)
 		fill_row(reader, row);
 	}
 	else
-		check_numbers(reader);
+		check_doubts(reader);
 	error_context_stack = frame.previous;
 	return row;
 }

@@ -1,7 +1,9 @@
 /*
  * values.c
- *	  Turns a CSV file's fields into values, where a type's input function alone would guess or
- *round.
+ *	  Turns a CSV file's fields into values, without the guessing and rounding of input functions.
+ *
+ * 1.234 and 03/04/2024 can each be read in two ways.  We take the likelier, and after the last row
+ * refuse it unless other values of the column have shown it to be right.
  */
 #include "postgres.h"
 
@@ -14,14 +16,30 @@
 #define DIGITS "0123456789"
 #define YEAR_DIGITS 4
 #define GROUP_DIGITS 3
+#define MONTHS 12
+#define DATE_HINT                                                                                  \
+	"Write dates as 2024-12-31, or read the column as text and convert it in a projection, with "  \
+	"to_date() and its format."
 
-/* What a column has shown of the point, or of the comma. */
-typedef struct Mark
+/* One of the two ways in which a column's values can be read. */
+typedef struct Reading
 {
-	bool is_decimal;
-	int64 doubtful_line; /* the first on which it could also stand between thousands */
-	char doubtful_text[sizeof("-123.456")];
-} Mark;
+	bool is_shown;		 /* a value allows no other */
+	int64 doubtful_line; /* the first on which it was only assumed */
+	char doubtful_text[sizeof("01/02/2024")];
+} Reading;
+
+enum
+{
+	DECIMAL_POINT,
+	DECIMAL_COMMA
+};
+
+enum
+{
+	MONTH_FIRST,
+	DAY_FIRST
+};
 
 struct CsvType
 {
@@ -33,8 +51,7 @@ struct CsvType
 	bool has_year;
 	bool may_round;
 	int scale; /* that many digits of a fraction are kept, if it is not negative */
-	Mark point;
-	Mark comma;
+	Reading readings[2];
 };
 
 CsvType *
@@ -70,54 +87,124 @@ count_digits(const char *text)
 	return count;
 }
 
-/* Notes a number's decimal mark, and returns it with a point for that. */
+static void
+assume(Reading *reading, int64 line, const char *text, const char *end)
+{
+	if (reading->doubtful_line > 0)
+		return;
+	reading->doubtful_line = line;
+	strlcpy(reading->doubtful_text, text, end - text + 1);
+}
+
+/* A copy for the input function, in which "decimal" is a point and the other mark is left out. */
 static char *
-with_point(CsvType *type, char *text, int64 line)
+respell_number(const char *text, char decimal)
+{
+	char *copy = palloc0(strlen(text) + 1);
+
+	for (char *to = copy; *text != '\0'; text++)
+		if (*text == decimal)
+			*to++ = '.';
+		else if (*text != '.' && *text != ',')
+			*to++ = *text;
+	return copy;
+}
+
+static char *
+plain_number(CsvType *type, char *text, int64 line)
 {
 	const char *number = text + strspn(text, " ");
 	const char *digits = number + (*number == '-' || *number == '+');
 	int whole = count_digits(digits);
-	const char *at = digits + whole;
+	const char *mark = digits + whole;
 
-	if (*at != '.' && *at != ',')
+	if (*mark != '.' && *mark != ',')
 		return text;
 
-	Mark *mark = *at == '.' ? &type->point : &type->comma;
-	int fraction = count_digits(at + 1);
-	const char *end = at + 1 + fraction;
+	char other = *mark == '.' ? ',' : '.';
+	const char *end = mark;
+	int groups = 0;
 
-	if (fraction == 0 || strchr(" eE", *end) == NULL)
+	if (whole > 0 && whole <= GROUP_DIGITS && *digits != '0')
+		for (; *end == *mark && count_digits(end + 1) == GROUP_DIGITS; groups++)
+			end += 1 + GROUP_DIGITS;
+
+	bool is_grouped = groups > 1 || (groups == 1 && *end == other);
+	char decimal = (char) (is_grouped ? other : *mark);
+	Reading *reading = &type->readings[decimal == '.' ? DECIMAL_POINT : DECIMAL_COMMA];
+
+	if (*end == decimal && (is_grouped || groups == 0))
+		end += 1 + count_digits(end + 1);
+	if (end == mark + 1 || strpbrk(end, ".,") != NULL)
 		return text;
-	if (fraction != GROUP_DIGITS || whole == 0 || whole > GROUP_DIGITS || *digits == '0' ||
-		*end == 'e' || *end == 'E')
-		mark->is_decimal = true;
-	else if (mark->doubtful_line == 0)
+	if (groups == 1 && !is_grouped && *end != 'e' && *end != 'E')
+		assume(reading, line, number, end);
+	else
+		reading->is_shown = true;
+	return decimal == '.' && !is_grouped ? text : respell_number(text, decimal);
+}
+
+/* Puts the year first, if it follows two numbers. */
+static char *
+iso_date(CsvType *type, char *text, int64 line)
+{
+	const char *date = text + strspn(text, " ");
+	const char *mark = date + count_digits(date);
+
+	if (mark == date || mark > date + 2 || *mark == '\0' || strchr("./-", *mark) == NULL)
+		return text;
+
+	const char *again = mark + 1 + count_digits(mark + 1);
+
+	if (again == mark + 1 || again > mark + 3 || *again != *mark ||
+		count_digits(again + 1) != YEAR_DIGITS)
+		return text;
+
+	const char *end = again + 1 + YEAR_DIGITS;
+	long first = strtol(date, NULL, 10);
+	long second = strtol(mark + 1, NULL, 10);
+	bool is_day_first = first > MONTHS;
+
+	if (first > MONTHS || second > MONTHS)
+		type->readings[is_day_first].is_shown = true;
+	else if (first != second)
 	{
-		mark->doubtful_line = line;
-		strlcpy(mark->doubtful_text, number, end - number + 1);
+		is_day_first = type->readings[DAY_FIRST].is_shown ||
+					   (*mark != '/' && !type->readings[MONTH_FIRST].is_shown);
+		assume(&type->readings[is_day_first], line, date, end);
 	}
-	if (*at == '.')
-		return text;
-
-	char *copy = pstrdup(text);
-
-	copy[at - text] = '.';
-	return copy;
+	return psprintf("%.*s-%02ld-%02ld%s", YEAR_DIGITS, again + 1, is_day_first ? second : first,
+					is_day_first ? first : second, end);
 }
 
 int64
-repl_csv_doubtful_number(CsvType *type, bool expects_points, const char **text)
+repl_csv_doubtful_value(CsvType *type, bool expects_points, const char **text)
 {
-	const Mark *marks[] = {&type->point, &type->comma};
+	Reading *readings = type->readings;
 
-	type->point.is_decimal |= expects_points && !type->comma.is_decimal;
+	if (type->has_fraction && expects_points && !readings[DECIMAL_COMMA].is_shown)
+		readings[DECIMAL_POINT].is_shown = true;
 	for (int i = 0; i < 2; i++)
-		if (marks[i]->doubtful_line > 0 && (!marks[i]->is_decimal || marks[1 - i]->is_decimal))
+		if (readings[i].doubtful_line > 0 && (!readings[i].is_shown || readings[1 - i].is_shown))
 		{
-			*text = marks[i]->doubtful_text;
-			return marks[i]->doubtful_line;
+			*text = readings[i].doubtful_text;
+			return readings[i].doubtful_line;
 		}
 	return 0;
+}
+
+void
+repl_csv_refuse_doubt(const CsvType *type, const char *text)
+{
+	if (type->has_year)
+		ereport(ERROR, errcode(ERRCODE_BAD_CSV),
+				errmsg("date \"%s\" could begin with the day or with the month", text),
+				errhint(DATE_HINT));
+	ereport(
+		ERROR, errcode(ERRCODE_BAD_CSV),
+		errmsg("number \"%s\" could have a decimal mark or a thousands separator", text),
+		errhint(
+			"Read the column as text, and convert it in a projection with replace(). If all its numbers have decimal points, it is enough to set the option delimiter."));
 }
 
 /* Within a time, the digits of a fraction or an offset are no year. */
@@ -134,11 +221,9 @@ require_full_year(const char *text)
 		at += count_digits(at);
 	}
 	if (*first != '\0')
-		ereport(
-			ERROR, errcode(ERRCODE_BAD_CSV),
-			errmsg("date \"%s\" does not show which of its numbers is the year", text),
-			errhint(
-				"Write dates as 2024-12-31, or read the column as text and convert it in a projection, with to_date() and its format."));
+		ereport(ERROR, errcode(ERRCODE_BAD_CSV),
+				errmsg("date \"%s\" does not show which of its numbers is the year", text),
+				errhint(DATE_HINT));
 }
 
 static void
@@ -165,7 +250,9 @@ Datum
 repl_csv_value(CsvType *type, char *text, int64 line)
 {
 	if (text != NULL && type->has_fraction)
-		text = with_point(type, text, line);
+		text = plain_number(type, text, line);
+	if (text != NULL && type->has_year)
+		text = iso_date(type, text, line);
 
 	Datum value = InputFunctionCall(&type->input, text, type->parameter, type->typmod);
 
