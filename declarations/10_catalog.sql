@@ -116,6 +116,7 @@ CREATE TABLE replication.fed_columns (
     typmod         int NOT NULL,
     collation_name text,
     key_position   int,
+    doubt          int NOT NULL,  -- until the next sync: 1 if its values may have changed, 2 if it is new
     stored_as      text,  -- its number and type in the target
     PRIMARY KEY (table_id, position)
 );

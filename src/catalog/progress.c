@@ -33,10 +33,11 @@ repl_table_store_plan(int flow, const FlowTable *table, const Layout *fed)
 		const LayoutColumn *column = &fed->columns[i];
 
 		QUERY("INSERT INTO replication.fed_columns VALUES ($1::int, $2::int, $3, $4::int, $5::oid,"
-			  " $6::int, NULLIF($7::oid, 0)::regcollation, NULLIF($8::int, -1))",
+			  " $6::int, NULLIF($7::oid, 0)::regcollation, NULLIF($8::int, -1), $9::int)",
 			  id, repl_number(i), column->name, repl_number(column->source_id),
 			  repl_number(column->type), repl_number(column->typmod),
-			  repl_number(column->collation), repl_number(repl_layout_key_position(fed, i)));
+			  repl_number(column->collation), repl_number(repl_layout_key_position(fed, i)),
+			  repl_number(column->doubt));
 	}
 	QUERY("UPDATE replication.fed_columns c SET stored_as = " STORED_AS
 		  " FROM replication.table_states s WHERE c.table_id = $1::int AND s.table_id = $1::int",
@@ -46,10 +47,13 @@ repl_table_store_plan(int flow, const FlowTable *table, const Layout *fed)
 Layout *
 repl_table_fed_layout(int id)
 {
-	List *rows = QUERY("SELECT name, source_id, type::oid, typmod,"
-					   " to_regcollation(collation_name)::oid, key_position"
-					   " FROM replication.fed_columns WHERE table_id = $1::int ORDER BY position",
-					   repl_number(id));
+	List *rows =
+		QUERY("SELECT name, source_id, type::oid, typmod,"
+			  " to_regcollation(collation_name)::oid, key_position,"
+			  " CASE WHEN stored_as IS DISTINCT FROM " STORED_AS " THEN $2::int ELSE doubt END"
+			  " FROM replication.fed_columns c JOIN replication.table_states s USING (table_id)"
+			  " WHERE table_id = $1::int ORDER BY c.position",
+			  repl_number(id), repl_number(DOUBT_REWRITTEN));
 	Layout *layout = palloc0(sizeof(Layout));
 
 	layout->columns = palloc0(list_length(rows) * sizeof(LayoutColumn));
@@ -67,9 +71,17 @@ repl_table_fed_layout(int id)
 			.type = (Oid) repl_to_number(row[2]),
 			.typmod = (int32) repl_to_number(row[3]),
 			.collation = (Oid) repl_to_number(row[4]),
+			.doubt = (Doubt) repl_to_number(row[6]),
 		};
 	}
 	return layout;
+}
+
+void
+repl_table_clear_doubts(int id)
+{
+	QUERY("UPDATE replication.fed_columns SET doubt = 0 WHERE table_id = $1::int AND doubt <> 0",
+		  repl_number(id));
 }
 
 void

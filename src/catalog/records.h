@@ -264,7 +264,9 @@ extern bool repl_table_shares_change_table(int id);
 
 /* Stores target, created and description, and the present settings as those in force. */
 extern void repl_table_store_plan(int flow, const FlowTable *table, const Layout *fed);
+/* A column that was altered or dropped on the target since is in doubt too. */
 extern Layout *repl_table_fed_layout(int id);
+extern void repl_table_clear_doubts(int id);
 /* The ids of fed tables whose target has lost or changed a fed column; "id" may be 0 for all. */
 extern List *repl_tables_altered(int flow, int id);
 extern void repl_table_store_progress(int id, const TableProgress *progress);

@@ -39,6 +39,14 @@ repl_cell_of_datum(Datum value)
 	return (Cell){DatumGetPointer(value), 0, CELL_DATUM};
 }
 
+/* Why the values that a target has in a column may no longer be those of the same source rows. */
+typedef enum Doubt
+{
+	DOUBT_NONE,
+	DOUBT_REWRITTEN,
+	DOUBT_ADDED
+} Doubt;
+
 typedef struct LayoutColumn
 {
 	const char *name;
@@ -49,6 +57,7 @@ typedef struct LayoutColumn
 	bool typbyval;
 	int source_id;	 /* SourceColumn.id if this is that column, perhaps renamed; else 0 */
 	bool comparable; /* false if the same source row may give another value next time */
+	Doubt doubt;	 /* only in a fed layout */
 } LayoutColumn;
 
 /* A plain index that a created target should have. */

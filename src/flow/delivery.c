@@ -12,7 +12,6 @@
 
 #include "access/xact.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "change/lineage.h"
 #include "change/net.h"
@@ -165,11 +164,9 @@ comes_in_order(const Route *route)
 static bool
 has_columns_to_keep(const Route *route)
 {
-	return route->outlet == NULL && !route->target.is_foreign &&
-		   route->table->write_mode == WRITE_MIRROR && !route->table->ignores_deletes &&
-		   route->layout->nkeys > 0 &&
-		   SearchSysCacheExists2(ATTNUM, ObjectIdGetDatum(route->target.relation),
-								 Int16GetDatum((int16) (route->stored.ncolumns + 1)));
+	return !route->target.is_foreign && route->table->write_mode == WRITE_MIRROR &&
+		   !route->table->ignores_deletes && route->layout->nkeys > 0 &&
+		   repl_route_has_other_columns(route);
 }
 
 static bool

@@ -211,6 +211,11 @@ repl_mode_write(ModeWriter *writer, const Change *change, TimestampTz time)
 		writer->store(writer->arg, change);
 	else if (writer->table->write_mode == WRITE_HISTORY)
 		write_version(writer, change, time);
+	else if (change->kind == CHANGE_UPDATE && writer->layout->nkeys == 0)
+	{
+		write_marked(writer, &(Change){CHANGE_DELETE, .old_row = change->old_row}, time);
+		write_marked(writer, &(Change){CHANGE_INSERT, .new_row = change->new_row}, time);
+	}
 	else
 		write_marked(writer, change, time);
 }

@@ -97,14 +97,30 @@ replay_gap(void *arg, const char *cause, Stamp stamp)
 	repl_event(route->flow, route->table->label, "reconcile", cause);
 }
 
+/* Changes from after DDL have values in a new column, which the rows that they look for still lack.
+ */
+static Route *
+overlook_added_columns(Route *route)
+{
+	if (route->stored.nkeys > 0 || route->table->write_mode != WRITE_MIRROR ||
+		route->outlet != NULL || !repl_table_retains_rows(route->table))
+		return route;
+
+	Route *lenient = memcpy(palloc(sizeof(Route)), route, sizeof(Route));
+
+	lenient->stored = repl_route_layout_without(route, DOUBT_ADDED);
+	lenient->target.layout = &lenient->stored;
+	return lenient;
+}
+
 Replayed
 repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 {
 	bool overlaps =
 		route->table->progress.applied_snapshot != NULL && repl_route_may_overlap(route);
 	Replay replay = {route, snapshot,
-					 .delivery =
-						 repl_delivery_begin(route, overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES)};
+					 .delivery = repl_delivery_begin(overlook_added_columns(route),
+													 overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES)};
 	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication queue");
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	int64 cursor = 0;

@@ -7,9 +7,11 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "catalog/namespace.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "flow/modes.h"
@@ -322,18 +324,30 @@ place_target(Route *route)
 	}
 }
 
-static void
-refit_target(Route *route)
+/* NULL if the source's table is not the one that the target was last fitted to. */
+static SourceTable *
+former_description(const Route *route)
 {
 	const char *document = route->table->description;
 	SourceTable *before = document == NULL ? NULL : repl_description_parse(document);
+
+	return before != NULL && strcmp(before->id, route->feed->table->id) == 0 ? before : NULL;
+}
+
+static Layout *
+former_layout(const Route *route, const SourceTable *before)
+{
 	Layout *fed = repl_table_fed_layout(route->table->id);
 
-	if (before != NULL && strcmp(before->id, route->feed->table->id) != 0)
-		before = NULL;
 	if (before == NULL)
 		for (int i = 0; i < fed->ncolumns; i++)
 			fed->columns[i].source_id = 0;
+	return fed;
+}
+
+static void
+refit_target(Route *route, SourceTable *before, Layout *fed)
+{
 	repl_target_check(&route->target);
 	/* Renaming a label would change the rows of the flows that share the table. */
 	plan_transform(route, (TypePolicy){.create = makes_types(&route->target),
@@ -356,17 +370,21 @@ repl_route_establish(const Flow *flow, Source *source, FlowTable *table, const S
 {
 	MemoryContext caller = CurrentMemoryContext;
 	Route *route = begin_route(flow, source, table, now->document);
+	SourceTable *before = former_description(route);
+	Layout *fed = repl_route_target_exists(table) ? former_layout(route, before) : NULL;
 	ErrorContextCallback frame;
 
 	repl_route_blame(&frame, table);
 	if (route->outlet != NULL)
 		plan_transform(route, (TypePolicy){.create = !flow->has_local_source,
 										   .follow = !flow->has_local_source});
-	else if (repl_route_target_exists(table))
-		refit_target(route);
+	else if (fed != NULL)
+		refit_target(route, before, fed);
 	else
 		place_target(route);
 	route->fed = route->stored;
+	if (fed != NULL)
+		repl_route_raise_doubts(route, fed, now);
 	end_route(route);
 	if (route->outlet != NULL)
 		repl_outlet_check(route);
@@ -379,6 +397,21 @@ repl_route_establish(const Flow *flow, Source *source, FlowTable *table, const S
 	table->is_reshaped = table->has_new_exclusions = false;
 	MemoryContextSwitchTo(caller);
 	return route;
+}
+
+bool
+repl_route_has_other_columns(const Route *route)
+{
+	if (route->outlet != NULL)
+		return false;
+
+	Relation relation = relation_open(route->target.relation, AccessShareLock);
+	int count = 0;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(relation); i++)
+		count += !TupleDescAttr(RelationGetDescr(relation), i)->attisdropped;
+	relation_close(relation, NoLock);
+	return count > route->stored.ncolumns;
 }
 
 List *

@@ -46,6 +46,13 @@ repl_table_streams(const FlowTable *table)
 	return repl_table_wants_stream(table) && table->progress.phase != PHASE_GONE;
 }
 
+/* Rows that the source lacks belong on such a target. */
+static inline bool
+repl_table_retains_rows(const FlowTable *table)
+{
+	return table->ignores_deletes || table->on_existing_rows == EXISTING_KEEP;
+}
+
 /* A reconcile cannot make up for changes that such a table misses. */
 static inline bool
 repl_table_needs_every_change(const FlowTable *table)
@@ -54,13 +61,13 @@ repl_table_needs_every_change(const FlowTable *table)
 		   table->load_type == LOAD_DELTA_ONLY || table->target_kind == TARGET_RECORDS;
 }
 
-/* Nor can it bring such a table the rows that came and went, so waiting changes go before it. */
+/* Nor can it tell such a table which rows came or went, so waiting changes go before it. */
 static inline bool
 repl_table_needs_backlog(const FlowTable *table)
 {
 	return repl_table_needs_every_change(table) ||
 		   (table->target_kind == TARGET_LOCAL &&
-			(table->write_mode == WRITE_SOFT_DELETE || table->ignores_deletes));
+			(table->write_mode == WRITE_SOFT_DELETE || repl_table_retains_rows(table)));
 }
 
 static inline bool
@@ -75,13 +82,6 @@ repl_table_skips_load(const FlowTable *table)
 {
 	return table->load_type == LOAD_DELTA_ONLY || (table->on_existing_rows == EXISTING_TRUST &&
 												   !table->created && !table->progress.loaded);
-}
-
-/* Rows that the source lacks belong on such a target. */
-static inline bool
-repl_table_retains_rows(const FlowTable *table)
-{
-	return table->ignores_deletes || table->on_existing_rows == EXISTING_KEEP;
 }
 
 /* events.c: for a source of events, before and after the transform is planned */
@@ -115,6 +115,8 @@ extern _Noreturn void repl_route_report_contest(const Flow *flow, const FlowTabl
 extern void repl_route_refuse_contested(const Flow *flow, const FlowTable *table, List *contests);
 extern _Noreturn void repl_route_report_existing_rows(const char *target);
 extern bool repl_route_target_exists(const FlowTable *table);
+/* Has a local target columns that are not fed? */
+extern bool repl_route_has_other_columns(const Route *route);
 /* The columns (char *) that names in a setting stand for. */
 extern List *repl_route_column_names(const SourceTable *description, List *typed);
 /* With "streaming", only those of tables whose changes are captured. */
@@ -124,6 +126,14 @@ extern List *repl_routes_feeds(List *routes, bool streaming);
 extern void repl_route_scan_target(Route *route, const Digest *digest, const bool *wanted,
 								   RowCallback callback, void *arg);
 extern void repl_route_fetch_target(Route *route, List *keys, RowCallback callback, void *arg);
+
+/* doubts.c */
+
+/* Sets those of route->fed.  "before" is the layout that the target was fed with until now. */
+extern void repl_route_raise_doubts(Route *route, const Layout *before, const SourceTable *now);
+/* The route's layout with its stored doubts.  Columns with one of "least" or more are incomparable.
+ */
+extern Layout repl_route_layout_without(const Route *route, Doubt least);
 
 /* tracking.c */
 

@@ -19,6 +19,7 @@
 #include "derive/streams/flows.h"
 #include "flow/delivery.h"
 #include "flow/quarantine.h"
+#include "reconcile/pairing.h"
 #include "reconcile/reconcile.h"
 #include "reconcile/sieve.h"
 #include "support/options.h"
@@ -33,8 +34,8 @@ typedef struct Comparison
 	Tally *tally;
 	Delivery *delivery;
 	Differences found;
-	const Expiry *expiry;	   /* if the target is a stream */
-	RepeatGuard *repeat_guard; /* likewise */
+	const Expiry *expiry; /* if the target is a stream */
+	Pairing *pairing;	  /* optional */
 
 	Sieve *sieve;
 	int64 target_rows;
@@ -209,8 +210,6 @@ take_difference(void *arg, const Change *change)
 		comparison->route->table->write_mode == WRITE_SOFT_DELETE &&
 		!repl_table_retains_rows(comparison->route->table))
 		refuse_unmarkable(comparison->route, change->old_row);
-	if (comparison->repeat_guard != NULL)
-		repl_stream_refuse_repeat(comparison->repeat_guard, change);
 	if (change->kind == CHANGE_DELETE && repl_table_retains_rows(comparison->route->table))
 		return;
 	if (change->kind == CHANGE_INSERT && repl_row_has_expired(comparison->expiry, change->new_row))
@@ -226,6 +225,12 @@ take_difference(void *arg, const Change *change)
 }
 
 static void
+pair_difference(void *arg, const Change *change)
+{
+	repl_pairing_add(((Comparison *) arg)->pairing, change);
+}
+
+static void
 write_differences(Comparison *comparison)
 {
 	Route *route = comparison->route;
@@ -235,10 +240,14 @@ write_differences(Comparison *comparison)
 	comparison->expiry = repl_stream_expiry(route);
 	if (comparison->how.writes)
 	{
-		comparison->repeat_guard = repl_stream_repeat_guard(route);
+		comparison->pairing = repl_pairing_create(route, output);
 		comparison->delivery = repl_delivery_begin(route, DELIVER_DIFFERENCES);
 	}
+	if (comparison->pairing != NULL)
+		output.emit = pair_difference;
 	repl_tally_drain(comparison->tally, &output, repl_window_memory_kb);
+	if (comparison->pairing != NULL)
+		repl_pairing_finish(comparison->pairing);
 
 	char *unsettled = comparison->how.writes ? repl_delivery_finish(comparison->delivery) : NULL;
 

@@ -64,9 +64,10 @@ typedef struct SourceColumn
 	int32 typmod;
 	SourceCollation *collation; /* NULL for the type's own */
 	bool not_null;
-	bool binary;		   /* the binary form means the same in every database */
-	bool may_be_unsent;	   /* can be CELL_UNCHANGED when old rows are not whole */
-	const char *remedy;	   /* optional: what to do about a value that its type refuses */
+	bool binary;		/* the binary form means the same in every database */
+	bool may_be_unsent; /* can be CELL_UNCHANGED when old rows are not whole */
+	bool is_rewritten;	/* drift() may set it in "after": values may have changed without events */
+	const char *remedy; /* optional: what to do about a value that its type refuses */
 	const char *generated; /* the expression of a generated column, which is never sent */
 } SourceColumn;
 

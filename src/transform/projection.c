@@ -280,3 +280,35 @@ repl_projection_plan(Pipeline *pipeline, const Shape *shape, SearchPath path)
 		add_origin(pipeline, shape->origin);
 	lay_out_columns(pipeline);
 }
+
+/* NULL for a column that comes from a star. */
+static Node *
+written_expression(const Pipeline *pipeline, const char *projection, const char *name)
+{
+	Phrase phrase =
+		repl_projection_phrase(pipeline, &(Shape){.projection = projection}, (SearchPath){0});
+	List *targets = repl_parse_select_list(&phrase);
+
+	foreach_item (ResTarget, target, targets)
+		if (repl_text_equal(target->name != NULL ? target->name : implied_name(target->val), name))
+			return target->val;
+	return NULL;
+}
+
+bool
+repl_transform_writes_alike(const Transform *transform, const char *name, const char *one,
+							const char *other)
+{
+	const Pipeline *pipeline = (const Pipeline *) transform;
+
+	return repl_text_equal(one, other) || equal(written_expression(pipeline, one, name),
+												written_expression(pipeline, other, name));
+}
+
+List *
+repl_transform_inputs(const Transform *transform, int column)
+{
+	const Output *output = list_nth(((const Pipeline *) transform)->outputs, column);
+
+	return output->formula != NULL ? output->formula->reads : list_make1_int(output->input);
+}

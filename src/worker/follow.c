@@ -167,6 +167,8 @@ repl_follow_table(Run *run, FlowTable *table, Route *old, SourceTable *now)
 		repl_phase_resync(run, table, is_another ? RESYNC_GAP : RESYNC_LAYOUT, why);
 		repl_capture_plan_release(run);
 	}
+	else if (table->progress.phase != PHASE_PENDING && table->progress.phase != PHASE_SYNCING)
+		repl_table_clear_doubts(table->id);
 }
 
 void

@@ -201,6 +201,7 @@ finish(Route *route)
 											   : PHASE_COMPLETED;
 	progress.loaded = progress.intact = true;
 	repl_table_store_progress(table->id, &progress);
+	repl_table_clear_doubts(table->id);
 	repl_tasks_clear(table->id);
 }
 

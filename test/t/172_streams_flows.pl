@@ -130,7 +130,11 @@ sub test_no_key ()
 {
 	my $flow = created_stream_flow('keyless', '');
 	$flow->source->sql(q{ALTER TABLE sales ADD currency text DEFAULT 'EUR';} . sales(101, 110));
-	$flow->fails_with(qr/stream "sales" would count rows of public.sales twice/, 'DDL changes rows that have no key');
+	agrees($flow, 'rows that have no key count once after a new column');
+	$flow->is($flow->differences([ ('TABLE sales') x 2 ]), '', 'and have its value');
+	$flow->call('stop_flow')->wait_for_state('stopped');
+	$flow->source->sql(q{UPDATE sales SET currency = 'USD'});
+	$flow->start->fails_with(qr/public.sales would get changed rows a second time/, 'other changes stop a reconcile');
 	agrees($flow->call('add_table', source_table => 'public.sales', key => '{id}'), 'with a key, each counts once');
 	return $flow->finish;
 }

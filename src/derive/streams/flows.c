@@ -17,13 +17,6 @@
 /* A flow that has not caught up for this long is working off a backlog, or cut off. */
 #define BEHIND_MS (3 * PROBE_INTERVAL_MS)
 
-struct RepeatGuard
-{
-	const Route *route;
-	int column;
-	TimestampTz latest_gone;
-};
-
 static StreamItem *
 find_stream(Oid relation)
 {
@@ -80,12 +73,13 @@ repl_stream_has_let_go(const Route *route)
 		   repl_feeder_has_written(route->table->id);
 }
 
-/* In the route's layout; -1 if the source does not give it. */
-static int
-time_column(const Route *route)
+int
+repl_stream_time_column(const Route *route)
 {
 	Oid stream = route->target.relation;
 
+	if (stream_of(route) == NULL)
+		return -1;
 	return repl_layout_find(route->layout,
 							get_attname(stream, repl_event_time(stream).column, false));
 }
@@ -99,7 +93,7 @@ repl_stream_expiry(const Route *route)
 	const StreamItem *stream = stream_of(route);
 	Expiry *expiry = palloc(sizeof(Expiry));
 
-	*expiry = (Expiry){time_column(route), stream->pruned_until};
+	*expiry = (Expiry){repl_stream_time_column(route), stream->pruned_until};
 	if (stream->retention == 0 || expiry->column < 0)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -110,42 +104,6 @@ repl_stream_expiry(const Route *route)
 			errhint("Polling and reconciling need a retention, and the source's event time. To go "
 					"on with new changes only, call alter_table with load_type => 'delta_only'."));
 	return expiry;
-}
-
-RepeatGuard *
-repl_stream_repeat_guard(const Route *route)
-{
-	if (route->layout->nkeys > 0 || route->table->write_mode != WRITE_MIRROR ||
-		stream_of(route) == NULL || time_column(route) < 0)
-		return NULL;
-
-	RepeatGuard *guard = palloc(sizeof(RepeatGuard));
-
-	*guard = (RepeatGuard){route, time_column(route), DT_NOBEGIN};
-	return guard;
-}
-
-/* After a purge no time comes back, whereas after DDL all do; so the latest tells them apart. */
-void
-repl_stream_refuse_repeat(RepeatGuard *guard, const Change *change)
-{
-	const Row *row = change->kind == CHANGE_DELETE ? change->old_row : change->new_row;
-
-	if (row->nulls[guard->column])
-		return;
-
-	TimestampTz time = DatumGetInt64(row->values[guard->column]);
-
-	if (change->kind == CHANGE_DELETE)
-		guard->latest_gone = Max(guard->latest_gone, time);
-	else if (time == guard->latest_gone && time != DT_NOBEGIN)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("stream \"%s\" would count rows of %s twice",
-				   get_rel_name(guard->route->target.relation), guard->route->table->label),
-			errdetail("The table has no key, so rows that have changed look like new events."),
-			errhint(
-				"Call alter_table with a key, or with a projection that gives the rows as they were. To go on with new changes only, pass load_type => 'delta_only'."));
 }
 
 static bool

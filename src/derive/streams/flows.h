@@ -17,9 +17,6 @@ typedef struct Expiry
 	TimestampTz until;
 } Expiry;
 
-/* Without a key, a reconcile takes a changed row for one that has gone and one that is new. */
-typedef struct RepeatGuard RepeatGuard;
-
 /* Is it a stream, or a table that a window or pattern reads? */
 extern bool repl_streams_use(Oid relation);
 /* Refuses "action" if a window or pattern reads that column. */
@@ -31,10 +28,8 @@ extern bool repl_stream_discards(const Route *route);
 extern bool repl_stream_has_let_go(const Route *route);
 /* NULL if it has not.  Raises an error if there is no telling which rows those are. */
 extern Expiry *repl_stream_expiry(const Route *route);
-/* NULL unless the route mirrors a table without a key in a stream. */
-extern RepeatGuard *repl_stream_repeat_guard(const Route *route);
-/* Takes the differences, deletes first.  Raises an error if an event seems to come again. */
-extern void repl_stream_refuse_repeat(RepeatGuard *guard, const Change *change);
+/* Of the route's layout; -1 if the target is no stream, or the source does not give the time. */
+extern int repl_stream_time_column(const Route *route);
 
 static inline bool
 repl_row_has_expired(const Expiry *expiry, const Row *row)

@@ -141,7 +141,7 @@ may_be_retyped(const ColumnFacts *before, const ColumnFacts *after)
 static Drift
 column_drift(SourceTable *before, SourceTable *after, int position, bool rewritten)
 {
-	const SourceColumn *new = &after->columns[position];
+	SourceColumn *new = &after->columns[position];
 	const ColumnFacts *new_facts = &repl_pg_facts(after)->columns[position];
 	int old_position = repl_description_position(before, new->id);
 
@@ -155,10 +155,12 @@ column_drift(SourceTable *before, SourceTable *after, int position, bool rewritt
 	const SourceColumn *old = &before->columns[old_position];
 	const ColumnFacts *old_facts = &repl_pg_facts(before)->columns[old_position];
 
-	if (old_facts->type != new_facts->type || old->typmod != new->typmod ||
-		old_facts->collation != new_facts->collation ||
-		!repl_text_equal(old_facts->generation, new_facts->generation) ||
-		!keeps_values(old->type, new->type) || (rewritten && may_be_retyped(old_facts, new_facts)))
+	new->is_rewritten = old_facts->type != new_facts->type || old->typmod != new->typmod ||
+						old_facts->collation != new_facts->collation ||
+						!repl_text_equal(old_facts->generation, new_facts->generation) ||
+						!keeps_values(old->type, new->type) ||
+						(rewritten && may_be_retyped(old_facts, new_facts));
+	if (new->is_rewritten)
 		return DRIFT_ROWS;
 	if (strcmp(old->name, new->name) != 0)
 		return repl_description_has(before, new->name) ? DRIFT_ROWS : DRIFT_LAYOUT;
@@ -206,11 +208,13 @@ repl_pg_drift(Source *source, SourceTable *before, SourceTable *after)
 	const TableFacts *new = repl_pg_facts(after);
 	bool rewritten = false;
 
-	if (old->id != new->id || !same_key(before, after))
+	if (old->id != new->id)
 		return DRIFT_ROWS;
 
 	Drift drift = leaves_drift(old, new, &rewritten);
 
+	if (!same_key(before, after))
+		drift = DRIFT_ROWS;
 	for (int i = 0; i < after->ncolumns; i++)
 		drift = worse(drift, column_drift(before, after, i, rewritten));
 	if (before->ncolumns != after->ncolumns || strcmp(old->name, new->name) != 0 ||
