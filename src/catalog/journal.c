@@ -8,6 +8,7 @@
 #include "catalog/objectaddress.h"
 #include "catalog/pg_type.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
 #include "catalog/records.h"
 #include "catalog/query.h"
@@ -106,6 +107,18 @@ repl_rejects_clear_until(int table, TimestampTz time)
 	QUERY("DELETE FROM replication.rejected_rows"
 		  " WHERE table_id = $1::int AND (time < $2::timestamptz OR row_data IS NOT NULL)",
 		  repl_number(table), repl_time(time));
+}
+
+void
+repl_rejects_clear_keys(int table, TimestampTz time, List *keys)
+{
+	repl_query_datums("DELETE FROM replication.rejected_rows"
+					  " WHERE table_id = $1 AND (time < $2 OR row_data IS NOT NULL)"
+					  " AND regexp_replace(key, '[)], was [(].*', ')') IN (SELECT unnest($3))",
+					  3, (Oid[]){INT4OID, TIMESTAMPTZOID, TEXTARRAYOID},
+					  (Datum[]){Int32GetDatum(table), TimestampTzGetDatum(time),
+								PointerGetDatum(strlist_to_textarray(keys))},
+					  NULL);
 }
 
 /* A key that was cut or is partly unknown may be another row's.  Locks are a reconcile's. */

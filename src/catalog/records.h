@@ -378,6 +378,8 @@ extern int64 repl_rejects_clear(int table);
 extern bool repl_rejects_exist(int table);
 /* Deletes those that a snapshot taken after "time" has made up for. */
 extern void repl_rejects_clear_until(int table, TimestampTz time);
+/* The same for those of rows that have, or were to get, one of these keys (char *). */
+extern void repl_rejects_clear_keys(int table, TimestampTz time, List *keys);
 /* Deletes those with these keys (char *) that the target refused, or else that never reached it. */
 extern void repl_rejects_supersede(int table, List *keys, bool by_target);
 extern Oid repl_change_sequence(void);

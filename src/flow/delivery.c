@@ -307,10 +307,6 @@ truncate_target(Delivery *delivery)
 {
 	Route *route = delivery->route;
 
-	if (delivery->tally != NULL)
-		repl_tally_reset(delivery->tally);
-	if (delivery->lineage != NULL)
-		repl_lineage_reset(delivery->lineage);
 	if (!delivery->by_version)
 		delivery->batch = NULL;
 	write_batch(delivery, true);
@@ -325,17 +321,79 @@ truncate_target(Delivery *delivery)
 	CommandCounterIncrement();
 }
 
+/* Nothing tells the rows that "keep" has kept from those that the source had, so all must stay. */
 static void
-post_truncation(Delivery *delivery, const Change *change)
+tell_of_kept_rows(const Route *route)
 {
-	bool is_ignored = delivery->route->table->ignores_deletes;
+	ErrorContextCallback frame;
 
-	if (delivery->tally != NULL && is_ignored)
-		drain_tally(delivery);
-	else if (delivery->tally != NULL)
+	repl_route_blame(&frame, route->table);
+	if (route->layout->nkeys == 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("source table %s was truncated, and on_existing_rows is 'keep'",
+				   route->table->label),
+			errdetail(
+				"The target's rows must stay, and without a key those that are loaded again would be there twice."),
+			errhint(
+				"To keep the rows and add only those that the target lacks, call stop_flow and start_flow. To delete them all, call alter_table with on_existing_rows => 'replace', and resume_flow."));
+	repl_route_unblame(&frame);
+	repl_event(
+		route->flow, route->table->label, "truncate",
+		"the table was truncated on the source; its rows stay, as on_existing_rows is 'keep'");
+}
+
+static void
+forget_tally(Delivery *delivery)
+{
+	if (delivery->tally != NULL)
 		repl_tally_reset(delivery->tally);
-	if (!is_ignored)
+	if (delivery->lineage != NULL)
+		repl_lineage_reset(delivery->lineage);
+}
+
+/* Keys may come again, so earlier changes go first; but a transaction leaves one version at most.
+ */
+static void
+pass_over_truncation(Delivery *delivery)
+{
+	if (!delivery->route->table->ignores_deletes)
+		tell_of_kept_rows(delivery->route);
+	if (delivery->by_version && delivery->posting == NULL)
+		forget_tally(delivery);
+	else if (delivery->tally != NULL)
+		drain_tally(delivery);
+	write_batch(delivery, true);
+}
+
+/*
+ * Ignored deletes are dropped later from a local truncation, in which a reload thus cancels out.
+ * Records without a key begin each reload with a truncation anyway.
+ */
+static bool
+passes_over_truncation(const Route *route)
+{
+	const FlowTable *table = route->table;
+
+	if (table->ignores_deletes)
+		return route->outlet != NULL;
+	return table->on_existing_rows == EXISTING_KEEP &&
+		   (table->target_kind != TARGET_RECORDS || route->layout->nkeys > 0);
+}
+
+static void
+take_truncation(Delivery *delivery, const Change *change)
+{
+	if (passes_over_truncation(delivery->route))
+	{
+		pass_over_truncation(delivery);
+		return;
+	}
+	forget_tally(delivery);
+	if (delivery->posting != NULL)
 		repl_posting_add(delivery->posting, change, delivery->stamp);
+	else
+		truncate_target(delivery);
 }
 
 void
@@ -352,10 +410,8 @@ repl_delivery_add(Delivery *delivery, const Change *change, Stamp stamp)
 	delivery->stamp = stamp;
 	if (delivery->lineage != NULL)
 		repl_lineage_add(delivery->lineage, change);
-	if (change->kind == CHANGE_TRUNCATE && delivery->posting != NULL)
-		post_truncation(delivery, change);
-	else if (change->kind == CHANGE_TRUNCATE)
-		truncate_target(delivery);
+	if (change->kind == CHANGE_TRUNCATE)
+		take_truncation(delivery, change);
 	else if (delivery->tally != NULL)
 		repl_tally_add(delivery->tally, change);
 	else if (delivery->posting != NULL || route->table->reads_events)
@@ -391,7 +447,7 @@ judge_report(Delivery *delivery)
 	const WriteReport *report = &delivery->report;
 
 	if (report->missing + report->present == 0 || table->load_type == LOAD_DELTA_ONLY ||
-		(table->write_mode == WRITE_HISTORY && table->ignores_deletes))
+		(table->write_mode == WRITE_HISTORY && repl_table_retains_rows(table)))
 		return false;
 
 	int64 surprises = report->missing + (may_differ_in_keys(table) ? 0 : report->present);

@@ -18,6 +18,7 @@
 #include "utils/typcache.h"
 
 #include "flow/modes.h"
+#include "flow/route.h"
 
 #define MOST_MODE_COLUMNS 3
 
@@ -192,8 +193,8 @@ write_version(const ModeWriter *writer, const Change *change, TimestampTz time)
 {
 	if (change->old_row != NULL)
 		close_version(writer, change->old_row, time);
-	else if (writer->table->ignores_deletes && !writer->loading)
-		close_version(writer, change->new_row, time); /* an ignored delete may have left one open */
+	else if (repl_table_retains_rows(writer->table) && !writer->loading)
+		close_version(writer, change->new_row, time); /* a retained row has one open */
 
 	if (change->new_row != NULL)
 	{

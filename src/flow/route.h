@@ -70,6 +70,13 @@ repl_table_needs_backlog(const FlowTable *table)
 			(table->write_mode == WRITE_SOFT_DELETE || repl_table_retains_rows(table)));
 }
 
+/* A row that the source deletes belongs on such a target, so its reject is all that tells of it. */
+static inline bool
+repl_table_keeps_deleted(const FlowTable *table)
+{
+	return table->ignores_deletes || table->write_mode != WRITE_MIRROR;
+}
+
 static inline bool
 repl_table_needs_empty_target(const FlowTable *table)
 {

@@ -21,6 +21,7 @@
 #include "flow/quarantine.h"
 #include "reconcile/pairing.h"
 #include "reconcile/reconcile.h"
+#include "reconcile/rejects.h"
 #include "reconcile/sieve.h"
 #include "support/options.h"
 #include "support/support.h"
@@ -36,6 +37,7 @@ typedef struct Comparison
 	Differences found;
 	const Expiry *expiry; /* if the target is a stream */
 	Pairing *pairing;	  /* optional */
+	RejectSweep *sweep;	  /* if not all rejects may be cleared */
 
 	Sieve *sieve;
 	int64 target_rows;
@@ -92,12 +94,25 @@ count_source_row(void *arg, const Row *row)
 	Comparison *comparison = arg;
 
 	comparison->found.rows++;
+	if (comparison->sweep != NULL)
+		repl_sweep_source_key(comparison->sweep,
+							  repl_row_describe_key(comparison->route->layout, row));
 	if (repl_sieve_take_source_row(comparison->sieve, row))
 		comparison->equal_rows++;
 	else
 		count_row(comparison, repl_change_between(NULL, (Row *) row));
 	if (comparison->how.pace != NULL)
 		comparison->how.pace();
+}
+
+/* The transform's rejects go by the source's key, and the target's by its own. */
+static void
+sweep_cells(void *arg, const Cell *cells)
+{
+	Comparison *comparison = arg;
+
+	repl_sweep_source_key(comparison->sweep,
+						  repl_transform_describe_key(comparison->route->transform, cells));
 }
 
 static void
@@ -116,6 +131,8 @@ count_target_row(void *arg, const Row *row)
 	Comparison *comparison = arg;
 	const Route *route = comparison->route;
 
+	if (comparison->sweep != NULL)
+		repl_sweep_target_row(comparison->sweep, row);
 	if (!repl_sieve_take_target_row(comparison->sieve, row))
 		count_row(comparison, repl_change_between((Row *) row, NULL));
 	else if (!route->transform->key_is_unique && route->layout->nkeys > 0 &&
@@ -137,7 +154,11 @@ count_bad_row(void *arg, const char *key, ErrorData *error)
 static void
 count_unreadable_row(void *arg, const char *key, ErrorData *error)
 {
-	((Comparison *) arg)->found.rows++;
+	Comparison *comparison = arg;
+
+	comparison->found.rows++;
+	if (comparison->sweep != NULL)
+		repl_sweep_source_key(comparison->sweep, key);
 	count_bad_row(arg, key, error);
 }
 
@@ -263,7 +284,7 @@ compare_rows(Comparison *comparison, const Digest *digest, const bool *wanted)
 {
 	Route *route = comparison->route;
 	RowReader reader = {count_source_row, route->flow->quarantine ? count_unreadable_row : NULL,
-						.arg = comparison};
+						.arg = comparison, .cells = comparison->sweep != NULL ? sweep_cells : NULL};
 	ScanRequest request = comparison->how.scan;
 
 	request.digest = digest;
@@ -272,11 +293,16 @@ compare_rows(Comparison *comparison, const Digest *digest, const bool *wanted)
 	comparison->sieve = repl_sieve_create(route->layout, repl_window_memory());
 	repl_route_scan_target(route, digest, wanted, hash_target_row, comparison);
 	repl_route_scan(route, request, &reader);
-	if (comparison->equal_rows == Max(comparison->target_rows, comparison->found.rows))
-		return;
+
+	bool differs = comparison->equal_rows != Max(comparison->target_rows, comparison->found.rows);
+
 	guard_rows(comparison, comparison->target_rows - comparison->found.rows);
-	repl_route_scan_target(route, digest, wanted, count_target_row, comparison);
-	write_differences(comparison);
+	if (differs)
+		repl_route_scan_target(route, digest, wanted, count_target_row, comparison);
+	if (comparison->sweep != NULL)
+		repl_sweep_flush(comparison->sweep);
+	if (differs)
+		write_differences(comparison);
 }
 
 static void
@@ -301,6 +327,9 @@ supersede_unreadable(void *arg, const Cell *cells)
 {
 	const Route *route = ((Comparison *) arg)->route;
 
+	if (repl_table_keeps_deleted(route->table) &&
+		route->source->methods->row_is_gone(route->source))
+		return;
 	repl_rejects_supersede(route->table->id,
 						   list_make1(repl_transform_describe_key(route->transform, cells)), false);
 }
@@ -319,14 +348,17 @@ compare_candidates(Comparison *comparison)
 	MemoryContext caller = MemoryContextSwitchTo(comparison->candidate_context);
 	Batch batch = repl_net_finish(comparison->candidates);
 	List *keys = NIL;
+	List *settled = NIL;
 
 	for (int i = 0; i < batch.count; i++)
 	{
 		keys = lappend(keys, batch.changes[i].old_row);
+		if (batch.changes[i].new_row != NULL || !repl_table_keeps_deleted(route->table))
+			settled = lappend(settled, batch.changes[i].old_row);
 		count_row(comparison, repl_change_between(NULL, batch.changes[i].new_row));
 	}
 	if (route->flow->quarantine && repl_rejects_exist(route->table->id))
-		supersede_refused(route, keys);
+		supersede_refused(route, settled);
 	PushActiveSnapshot(GetLatestSnapshot());
 	repl_route_fetch_target(route, keys, count_fetched_row, comparison);
 	write_differences(comparison);
@@ -386,9 +418,11 @@ compare_table(Comparison *comparison)
 	Digest digest = {route->layout, HASH_RANGES};
 	bool *unequal = palloc(HASH_RANGES);
 
-	if (comparison->how.writes)
+	if (comparison->how.writes && !repl_table_keeps_deleted(route->table))
 		repl_rejects_clear_until(route->table->id, comparison->how.time);
-	if (!can_compare_hashes(route))
+	else if (comparison->how.writes && repl_rejects_exist(route->table->id))
+		comparison->sweep = repl_sweep_begin(route, comparison->how.time);
+	if (comparison->sweep != NULL || !can_compare_hashes(route))
 		compare_rows(comparison, NULL, NULL);
 	else if (find_unequal_ranges(comparison, &digest, unequal))
 		compare_rows(comparison, &digest, unequal);

@@ -240,8 +240,9 @@ typedef struct Triage
 typedef enum Outcome
 {
 	OUTCOME_CHANGE,
-	OUTCOME_NOTHING,  /* it is filtered out, or in quarantine */
-	OUTCOME_RECONCILE /* the target may hold a version of the row that no old image leads to */
+	OUTCOME_NOTHING,   /* it is filtered out, or in quarantine */
+	OUTCOME_RECONCILE, /* the target may hold a version of the row that no old image leads to */
+	OUTCOME_BOTH	   /* that, and a change */
 } Outcome;
 
 /* Like repl_route_convert(), for a flow that puts bad rows into quarantine. */

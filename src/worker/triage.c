@@ -93,7 +93,7 @@ supersede_all(const FlowTable *table)
 static void
 supersede_rejects(const Route *route, const SourceEvent *event, const Change *change)
 {
-	if (route->table->ignores_deletes && change->new_row == NULL)
+	if (repl_table_keeps_deleted(route->table) && change->new_row == NULL)
 		return;
 	if (change->kind == CHANGE_TRUNCATE)
 		supersede_all(route->table);
@@ -118,6 +118,29 @@ reject(Triage *triage, Route *route, const SourceEvent *event, ErrorData *error)
 	triage->knows_rejects = triage->has_rejects = true;
 }
 
+/*
+ * An update whose old row is bad.  By the time of the reconcile its new row may be gone, so an
+ * archive gets that now.  Another basis keeps the stand-in for the old row from cancelling it.
+ */
+static Outcome
+take_mended(const Route *route, const SourceEvent *event, const Conversion *conversion,
+			Change *change)
+{
+	if (!conversion->has_change || !repl_table_keeps_deleted(route->table) ||
+		route->table->target_kind != TARGET_LOCAL)
+		return OUTCOME_RECONCILE;
+	if (!repl_table_needs_every_change(route->table))
+		supersede_key(route, event->old_cells);
+	*change = conversion->change;
+	if (route->layout->nkeys > 0)
+	{
+		*change =
+			repl_change_between(repl_row_copy(route->layout, change->new_row), change->new_row);
+		change->old_row->basis++;
+	}
+	return OUTCOME_BOTH;
+}
+
 Outcome
 repl_triage(Run *run, Triage *triage, const SourceEvent *event, Change *change)
 {
@@ -132,14 +155,14 @@ repl_triage(Run *run, Triage *triage, const SourceEvent *event, Change *change)
 		return conversion.has_change ? OUTCOME_CHANGE : OUTCOME_NOTHING;
 	}
 	if (event->change == CHANGE_DELETE)
-		return OUTCOME_RECONCILE;
+		return route->table->ignores_deletes ? OUTCOME_NOTHING : OUTCOME_RECONCILE;
 
 	conversion.event.change = CHANGE_INSERT;
 
 	ErrorData *error = try_converting(run, triage, &conversion);
 
 	if (error == NULL)
-		return OUTCOME_RECONCILE;
+		return take_mended(route, event, &conversion, change);
 	reject(triage, route, event, error);
 	return OUTCOME_NOTHING;
 }

@@ -255,9 +255,10 @@ convert(Window *window, Route *route, const SourceEvent *event, Change *change)
 	Outcome outcome = repl_triage(window->run, &lane_of(window, route)->triage, event, change);
 
 	/* Even a snapshot that has the change does not clear a reject from after its job began. */
-	if (outcome == OUTCOME_RECONCILE)
+	if (outcome == OUTCOME_RECONCILE || outcome == OUTCOME_BOTH)
 		take_gap(window, route, (Stamp){0}, RESYNC_LAYOUT, "a row in quarantine was changed");
-	return outcome == OUTCOME_CHANGE;
+	return (outcome == OUTCOME_CHANGE || outcome == OUTCOME_BOTH) &&
+		   !wants_no_changes(route->table);
 }
 
 static void

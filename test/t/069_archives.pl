@@ -91,9 +91,84 @@ sub test_replaced_column ()
 	return $flow->finish;
 }
 
+sub test_truncate ($capture)
+{
+	my $flow = new_flow('truncated', capture => $capture);
+	my @tables = qw(kept versioned bag kept_bag);
+	on_each($flow, 'CREATE TABLE t (id int PRIMARY KEY, n int)', qw(kept versioned));
+	on_each($flow, 'CREATE TABLE t (id int, n int)', qw(bag kept_bag));
+	on_each($flow, 'INSERT INTO t VALUES (1, 1), (2, 2)', @tables);
+	$flow->target->sql(<<~'SQL');
+		CREATE TABLE kept (id int PRIMARY KEY, n int); CREATE TABLE kept_bag (LIKE kept);
+		CREATE TABLE versioned (LIKE kept, valid_from timestamptz, valid_to timestamptz);
+		SQL
+	$flow->target->sql("INSERT INTO $_ VALUES (8, 8), (9, 9)") for qw(kept versioned kept_bag);
+	$flow->add_table($_, on_existing_rows => 'keep') for qw(kept kept_bag);
+	$flow->add_table('versioned', on_existing_rows => 'keep', write_mode => 'history');
+	$flow->add_table('bag', on_delete => 'ignore')->start->sync->pause;
+	on_each($flow, <<~'SQL', qw(kept versioned bag));
+		INSERT INTO t VALUES (3, 3), (4, 4), (8, 0); DELETE FROM t WHERE id = 2;
+		BEGIN; UPDATE t SET n = 5 WHERE id = 3; TRUNCATE t; INSERT INTO t VALUES (3, 0); COMMIT
+		SQL
+	holds($flow->resume, 'TABLE kept', '(1,1) (3,0) (4,4) (8,0) (9,9)', 'TRUNCATE removes no kept row');
+	$flow->like($flow->events('truncate'), qr/public.kept: .*stay/, 'which is on record');
+	holds(
+		$flow,
+		'SELECT id, n, valid_to IS NULL FROM versioned WHERE id > 1',
+		'(2,2,f) (3,0,t) (3,3,f) (4,4,t) (8,0,t) (8,8,f) (9,9,t)',
+		'an insert closes the version that was kept'
+	);
+	holds($flow, 'TABLE bag', '(1,1) (2,2) (3,0) (3,5) (4,4) (8,0)', 'on_delete covers TRUNCATE');
+
+	$flow->source->sql('BEGIN; TRUNCATE kept_bag; INSERT INTO kept_bag VALUES (1, 1), (3, 3); COMMIT');
+	$flow->fails_with(qr/kept_bag was truncated/, 'without a key, a reload could not be told from the kept rows');
+	$flow->call('stop_flow')->wait_for_state('stopped');
+	holds($flow->start, 'TABLE kept_bag', '(1,1) (2,2) (3,3) (8,8) (9,9)', 'but a reconcile can');
+	$flow->source->sql('TRUNCATE kept_bag');
+	$flow->wait_for_state('failed')->call('alter_table', source_table => 'kept_bag', on_existing_rows => 'replace');
+	$flow->resume->converges('or the rows go', [ ('TABLE kept_bag') x 2 ]);
+	return $flow->finish;
+}
+
+# The projection refuses n = 'x', and the targets a negative one.
+sub test_rejects ($capture)
+{
+	my $flow = new_flow('rejected', capture => $capture, on_error => 'quarantine');
+	my %tables = (
+		ignored => [ on_delete => 'ignore' ],
+		bag => [ on_delete => 'ignore' ],
+		marked => [ write_mode => 'soft_delete' ],
+		versioned => [ write_mode => 'history' ]
+	);
+	my @tables = sort keys %tables;
+	my $each = sub ($sql) { on_each($flow, $sql, @tables); return $flow };
+	my $rejects = sub ($ids, $name) {
+		holds($flow, q{SELECT substring(source_table, 8), substring(key, '=.(\d)') FROM replication.rejects},
+			join(' ', map { my $table = $_; map { "($table,$_)" } @$ids } @tables), $name);
+	};
+	$each->('CREATE TABLE t (id int PRIMARY KEY, n text)')->source->sql('ALTER TABLE bag DROP CONSTRAINT bag_pkey');
+	$flow->add_table($_, projection => 'id, n::int', $tables{$_}->@*) for @tables;
+	$flow->start->sync->target->sql(join '', map { "ALTER TABLE $_ ADD CONSTRAINT positive CHECK (n > 0);" } @tables);
+	$each->(q{INSERT INTO t VALUES (1, 'x'), (2, '-1'), (3, '-1')})->sync;
+	$each->('DELETE FROM t WHERE id = 1')->sync;
+	$rejects->([ 1, 2, 3 ], 'a rejected row that is deleted keeps its reject');
+
+	$flow->call('stop_flow')->wait_for_state('stopped');
+	$each->('DELETE FROM t WHERE id = 2')->start->sync;
+	$rejects->([ 1, 2, 3 ], 'also if that is during a gap');
+	$flow->target->sql(join '', map { "ALTER TABLE $_ DROP CONSTRAINT positive;" } @tables);
+	$flow->result('retry_rejects');
+	$rejects->([ 1, 2 ], 'a retry clears those that it makes up for');
+
+	$flow->pause;
+	$each->(q{INSERT INTO t VALUES (4, 'x'); UPDATE t SET n = '4' WHERE id = 4; DELETE FROM t WHERE id = 4})->resume;
+	holds($flow, "SELECT id, n FROM $_", '(3,-1) (4,4)', "a row that is mended and then deleted reaches $_") for @tables;
+	return $flow->finish;
+}
+
 for my $capture (captures())
 {
-	$_->($capture) for \&test_added_column, \&test_rewritten_column;
+	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_truncate, \&test_rejects;
 }
 test_replaced_column();
 done_testing();
