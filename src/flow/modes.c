@@ -159,7 +159,7 @@ write_marked(ModeWriter *writer, const Change *change, TimestampTz time)
 {
 	static const char *const types[] = {
 		[CHANGE_INSERT] = "I", [CHANGE_UPDATE] = "U", [CHANGE_DELETE] = "D"};
-	Row *row = widen(writer, change->new_row != NULL ? change->new_row : change->old_row);
+	Row *row = widen(writer, change->kind == CHANGE_DELETE ? change->old_row : change->new_row);
 	bool loaded = writer->loading && change->kind == CHANGE_INSERT;
 	bool adds = writer->table->write_mode == WRITE_APPEND || change->kind == CHANGE_INSERT;
 

@@ -27,6 +27,8 @@ typedef struct Replay
 	bool has_gap;
 	bool gives_up; /* later changes may not fit, and a reconcile will bring their effect */
 	Counts counts;
+	Route *lenient;	  /* if the changes from after a new column are replayed apart */
+	bool wants_later; /* and it is their turn */
 } Replay;
 
 typedef struct Draining
@@ -66,6 +68,23 @@ is_wanted(const Replay *replay, uint64 transaction)
 		   source->methods->contains(source, replay->snapshot, transaction);
 }
 
+static bool
+has_added_value(const Layout *layout, const Row *row)
+{
+	for (int i = 0; row != NULL && i < layout->ncolumns; i++)
+		if (layout->columns[i].doubt == DOUBT_ADDED && !row->nulls[i])
+			return true;
+	return false;
+}
+
+static bool
+has_its_turn(const Replay *replay, const Change *change)
+{
+	return replay->lenient == NULL ||
+		   replay->wants_later == (has_added_value(&replay->lenient->stored, change->old_row) ||
+								   has_added_value(&replay->lenient->stored, change->new_row));
+}
+
 static void
 replay_change(void *arg, const Change *change, Stamp stamp)
 {
@@ -76,7 +95,7 @@ replay_change(void *arg, const Change *change, Stamp stamp)
 		replay->transaction = stamp.transaction;
 		replay->wanted = is_wanted(replay, stamp.transaction);
 	}
-	if (!replay->wanted || replay->gives_up)
+	if (!replay->wanted || replay->gives_up || !has_its_turn(replay, change))
 		return;
 	repl_counts_add(&replay->counts, change, stamp);
 	repl_delivery_add(replay->delivery, change, stamp);
@@ -97,45 +116,67 @@ replay_gap(void *arg, const char *cause, Stamp stamp)
 	repl_event(route->flow, route->table->label, "reconcile", cause);
 }
 
-/* Changes from after DDL have values in a new column, which the rows that they look for still lack.
- */
+static void
+read_queue(Replay *replay)
+{
+	const Route *route = replay->route;
+	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication queue");
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	int64 cursor = 0;
+	bytea *chunk;
+
+	while (!replay->gives_up && (chunk = repl_queue_next(route->table->id, &cursor)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		repl_chunk_read(chunk, route->layout, replay_change, replay_gap, replay);
+		if (repl_delivery_memory(replay->delivery) > repl_window_memory())
+			repl_delivery_relieve(replay->delivery);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}
+
+/* A copy that finds rows without regard to the columns that they have yet to get; or NULL. */
 static Route *
-overlook_added_columns(Route *route)
+overlook_added_columns(const Route *route)
 {
 	if (route->stored.nkeys > 0 || route->table->write_mode != WRITE_MIRROR ||
 		route->outlet != NULL || !repl_table_retains_rows(route->table))
-		return route;
+		return NULL;
 
 	Route *lenient = memcpy(palloc(sizeof(Route)), route, sizeof(Route));
 
 	lenient->stored = repl_route_layout_without(route, DOUBT_ADDED);
 	lenient->target.layout = &lenient->stored;
-	return lenient;
+	for (int i = 0; i < lenient->stored.ncolumns; i++)
+		if (lenient->stored.columns[i].doubt == DOUBT_ADDED)
+			return lenient;
+	return NULL;
 }
 
+/*
+ * Where a column was added, images from before and after that would not cancel, and a row without
+ * a key would stay in both forms.  So the earlier changes are written first.
+ */
 Replayed
 repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 {
 	bool overlaps =
 		route->table->progress.applied_snapshot != NULL && repl_route_may_overlap(route);
 	Replay replay = {route, snapshot,
-					 .delivery = repl_delivery_begin(overlook_added_columns(route),
-													 overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES)};
-	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication queue");
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	int64 cursor = 0;
-	bytea *chunk;
+					 .delivery =
+						 repl_delivery_begin(route, overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES),
+					 .lenient = overlook_added_columns(route)};
 
-	while (!replay.gives_up && (chunk = repl_queue_next(route->table->id, &cursor)) != NULL)
+	read_queue(&replay);
+	if (replay.lenient != NULL && !replay.gives_up)
 	{
-		CHECK_FOR_INTERRUPTS();
-		repl_chunk_read(chunk, route->layout, replay_change, replay_gap, &replay);
-		if (repl_delivery_memory(replay.delivery) > repl_window_memory())
-			repl_delivery_relieve(replay.delivery);
-		MemoryContextReset(scratch);
+		repl_delivery_finish(replay.delivery);
+		replay.delivery = repl_delivery_begin(replay.lenient, DELIVER_CHANGES);
+		replay.wants_later = true;
+		read_queue(&replay);
 	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
 	if (replay.gives_up)
 		return (Replayed){.has_gap = true, .is_torn = repl_delivery_discard(replay.delivery)};
 

@@ -154,6 +154,7 @@ begin_route(const Flow *flow, Source *source, FlowTable *table, const char *docu
 		.event_arg = route,
 	};
 	table->ignores_deletes |= route->feed->table->rows_age_out && !table->has_on_delete;
+	route->target.is_archive = repl_table_keeps_deleted(table) || repl_table_retains_rows(table);
 	name_target(route);
 	if (flow->target != NULL)
 		repl_outlet_find(route);

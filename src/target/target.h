@@ -34,6 +34,7 @@ typedef struct Target
 	const char *name;
 	bool created;		/* by this flow, which may therefore change its key and indexes */
 	bool is_foreign;	/* it, or a partition of it, is a foreign table; see shards/shards.h */
+	bool is_archive;	/* it holds rows or versions that the source cannot give again */
 	const char *origin; /* if set, only rows with this origin are ours, and DDL only adds */
 	const char *partition_by; /* as the user wrote it, or NULL */
 	WriteMode mode;

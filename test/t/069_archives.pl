@@ -31,26 +31,26 @@ sub test_added_column ($capture)
 	$flow->add_table('kept', on_existing_rows => 'keep')->start->sync;
 	on_each($flow, 'DELETE FROM t WHERE n = 2 OR ctid = (SELECT min(ctid) FROM t)', @tables);
 	on_each($flow->sync->pause, <<~'SQL', @tables);
-		ALTER TABLE t ADD m int DEFAULT 7;
-		UPDATE t SET n = 5 WHERE n = 3; INSERT INTO t VALUES (6); DELETE FROM t WHERE n IN (4, 6)
+		ALTER TABLE t ADD x int; UPDATE t SET n = 30 WHERE n = 3; ALTER TABLE t ADD m int DEFAULT 7;
+		UPDATE t SET n = 5 WHERE n = 30; INSERT INTO t VALUES (6); DELETE FROM t WHERE n IN (4, 6)
 		SQL
 	$flow->source->sql('ALTER TABLE many ADD id serial');
-	holds($flow->resume, 'TABLE ignored', '(1,7) (1,7) (1,) (2,) (4,) (5,7) (6,7)', 'a new column fills the rows');
-	holds($flow, 'TABLE kept', '(0,) (1,7) (1,7) (5,7)', 'also beside kept ones, and deletes are followed');
+	holds($flow->resume, 'SELECT n, m FROM ignored', '(1,7) (1,7) (1,) (2,) (4,) (5,7) (6,7)', 'a new column is filled');
+	holds($flow, 'SELECT n, m FROM kept', '(0,) (1,7) (1,7) (5,7)', 'also beside kept ones, and deletes are followed');
 	holds($flow, q{SELECT m, sum(CASE change_type WHEN 'D' THEN -1 ELSE 1 END) FROM logged WHERE n = 1 GROUP BY m},
 		'(7,2) (,1)', 'append takes the former rows back');
 	$flow->converges('so do rows that spill', [ ('TABLE many') x 2 ]);
 
 	$flow->call('alter_table', source_table => 'kept', projection => 'n, m, n + m AS total')->sync;
 	$flow->call('alter_table', source_table => 'kept', projection => 'n, m, n + m AS total, -n AS less');
-	holds($flow, 'TABLE kept', '(0,,,) (1,7,8,-1) (1,7,8,-1) (5,7,12,-5)', 'a projection adds columns likewise');
+	holds($flow, 'SELECT total, less FROM kept', '(8,-1) (8,-1) (12,-5) (,)', 'a projection adds columns likewise');
 
 	$flow->target->sql('ALTER TABLE many DROP id');
 	$flow->converges('and so is one restored that was dropped on the target', [ ('SELECT n FROM many') x 2 ]);
 
 	$flow->call('stop_flow')->wait_for_state('stopped');
-	$flow->source->sql('INSERT INTO ignored VALUES (2, 8)');
-	holds($flow->start, 'SELECT * FROM ignored WHERE n = 2', '(2,8) (2,)', 'a later row is not taken for a retained one');
+	$flow->source->sql('INSERT INTO ignored (n, m) VALUES (2, 8)');
+	holds($flow->start, 'SELECT m FROM ignored WHERE n = 2', '(8) ()', 'a later row is not taken for a retained one');
 	return $flow->finish;
 }
 
@@ -79,6 +79,16 @@ sub test_rewritten_column ($capture)
 	return $flow->finish;
 }
 
+sub test_wider_key ()
+{
+	my $flow = new_flow('wider', capture => 'compare');
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1), (2, 2)');
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->pause;
+	$flow->source->sql('ALTER TABLE t ALTER id TYPE bigint, ADD m int DEFAULT 7; UPDATE t SET id = 3, n = 3 WHERE id = 1');
+	holds($flow->resume, 'TABLE t', '(1,1,) (2,2,7) (3,3,7)', 'a wider key does not make a new row look changed');
+	return $flow->finish;
+}
+
 sub test_replaced_column ()
 {
 	my $flow = new_flow('replaced');
@@ -88,6 +98,24 @@ sub test_replaced_column ()
 	$flow->fails_with($TWICE, 'rows that differ in a column that is no longer fed are not filled at random');
 	$flow->call('alter_table', source_table => 't', target_table => 'anew');
 	holds($flow, 'TABLE anew', '(1,-2) (1,-1)', 'another target gets them');
+	return $flow->finish;
+}
+
+sub test_earlier_values ($capture)
+{
+	my $flow = new_flow('earlier', capture => $capture, write_mode => 'append');
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY, n numeric, k numeric); INSERT INTO t VALUES (1, 1.5, 1.5)');
+	$flow->add_table('t')->start->sync->pause->source->sql(<<~'SQL');
+		ALTER TABLE t ADD x int; UPDATE t SET n = 2.5; ALTER TABLE t RENAME n TO m; UPDATE t SET m = 3
+		SQL
+	holds($flow->resume, 'SELECT m FROM t', '(1.5) (2.5) (3)', 'a version between two changes of layout is whole');
+	$flow->source->sql('ALTER TABLE t ALTER m TYPE int, ALTER k TYPE numeric(9, 2)');
+	holds(
+		$flow,
+		'SELECT m_old, m, k FROM t',
+		'(1.5,,1.50) (2.5,,1.50) (3,,1.50) (,3,1.50)',
+		'values that a new type would round are kept'
+	);
 	return $flow->finish;
 }
 
@@ -168,7 +196,8 @@ sub test_rejects ($capture)
 
 for my $capture (captures())
 {
-	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_truncate, \&test_rejects;
+	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_earlier_values, \&test_truncate, \&test_rejects;
 }
+test_wider_key();
 test_replaced_column();
 done_testing();

@@ -216,7 +216,14 @@ repl_pg_drift(Source *source, SourceTable *before, SourceTable *after)
 	if (!same_key(before, after))
 		drift = DRIFT_ROWS;
 	for (int i = 0; i < after->ncolumns; i++)
+	{
 		drift = worse(drift, column_drift(before, after, i, rewritten));
+		/*
+		 * A new type may stamp all later columns too.  Without capture, new rows come with the
+		 * reconcile, and only those columns tell them from changed ones.
+		 */
+		rewritten &= !after->columns[i].is_rewritten || source->config.capture != CAPTURE_NONE;
+	}
 	if (before->ncolumns != after->ncolumns || strcmp(old->name, new->name) != 0 ||
 		!repl_text_equal(old->types_mark, new->types_mark))
 		drift = worse(drift, DRIFT_LAYOUT);

@@ -76,6 +76,17 @@ map_column(Mapping *mapping, const Feed *feed, int position, const PgoutputColum
 			AllocSetContextCreate(CurrentMemoryContext, "replication cells", ALLOCSET_SMALL_SIZES);
 }
 
+/* Until one before it is dropped, a column has its place under whatever name it bore. */
+static bool
+was_renamed(const Feed *feed, int position, const PgoutputColumn *columns, int ncolumns)
+{
+	SourceTable *table = feed->table;
+
+	return position < ncolumns && table->columns[position].id == position + 1 &&
+		   !repl_pg_facts(table)->partitioned &&
+		   !repl_description_has(table, columns[position].name);
+}
+
 Mapping *
 repl_mapping_create(const Feed *feed, const PgoutputColumn *columns, int ncolumns)
 {
@@ -104,6 +115,8 @@ repl_mapping_create(const Feed *feed, const PgoutputColumn *columns, int ncolumn
 
 		/* Only their order tells that two columns have traded names. */
 		mapping->exact &= from == expected || repl_pg_facts(feed->table)->partitioned;
+		if (from < 0 && expected == i && was_renamed(feed, i, columns, ncolumns))
+			from = i;
 		expected++;
 		map_column(mapping, feed, i, from < 0 ? NULL : &columns[from], from);
 	}

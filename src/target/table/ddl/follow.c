@@ -40,6 +40,13 @@ typedef struct Migration
 	bool reconcile;
 } Migration;
 
+typedef struct Retyping
+{
+	const Migration *migration;
+	const Succession *next;
+	bool is_harmless; /* it alters no value that the source cannot give again */
+} Retyping;
+
 static void
 match_columns(Migration *migration)
 {
@@ -262,16 +269,46 @@ needs_new_type(const Migration *migration, const Succession *next)
 
 /* The cast leaves the modifier to the assignment after it, which refuses to cut a string. */
 static char *
-retype_statement(const Migration *migration, const Succession *next)
+cast_text(const char *value, Oid from, Oid type)
 {
-	const char *name = quote_identifier(next->column->name);
-	Oid from = next->former->type;
-	Oid to = getBaseType(next->column->type);
+	Oid to = getBaseType(type);
 	bool has_cast = can_coerce_type(1, &from, &to, COERCION_EXPLICIT);
 
-	return psprintf("ALTER TABLE %s ALTER COLUMN %s TYPE %s USING %s%s::%s", migration->table, name,
-					repl_ddl_column_type(next->column), name, has_cast ? "" : "::text",
-					repl_ddl_type_name(to, -1));
+	return psprintf("%s%s::%s", value, has_cast ? "" : "::text", repl_ddl_type_name(to, -1));
+}
+
+/* Does each value come back from the new type?  The number 1.5 may do so as 1.50. */
+static void
+try_round_trip(void *arg)
+{
+	Retyping *retyping = arg;
+	const LayoutColumn *column = retyping->next->column;
+	const char *name = quote_identifier(column->name);
+	Oid former = retyping->next->former->type;
+	char *stored = psprintf("%s::%s", cast_text(name, former, column->type),
+							repl_ddl_type_name(column->type, column->typmod));
+	char *back = cast_text(stored, column->type, former);
+	const char *as = TypeCategory(former) == TYPCATEGORY_NUMERIC ? "" : "::text";
+
+	retyping->is_harmless =
+		repl_sql_run("SELECT FROM %s AND %s%s <> %s%s LIMIT 1",
+					 repl_ddl_own_rows(retyping->migration->target), back, as, name, as) == 0;
+}
+
+/* It is tried even if it must be undone, since its error tells what depends on the column. */
+static void
+alter_type(void *arg)
+{
+	const Retyping *retyping = arg;
+	const LayoutColumn *column = retyping->next->column;
+	const char *name = quote_identifier(column->name);
+
+	repl_sql_run("ALTER TABLE %s ALTER COLUMN %s TYPE %s USING %s", retyping->migration->table,
+				 name, repl_ddl_column_type(column),
+				 cast_text(name, retyping->next->former->type, column->type));
+	if (!retyping->is_harmless)
+		ereport(ERROR, errcode(ERRCODE_ERROR_IN_ASSIGNMENT),
+				errmsg("the new type would round or cut a value"));
 }
 
 /* A view or a partition key would go on using a column that was set aside. */
@@ -297,7 +334,12 @@ retype_column(Migration *migration, Succession *next)
 					 "Keep its type with a cast in a projection, or alter the column yourself.");
 	refuse_if_derived_from(migration, next->stored, "change the type of");
 
-	ErrorData *error = repl_ddl_try(retype_statement(migration, next));
+	Retyping retyping = {migration, next, .is_harmless = !migration->target->is_archive};
+
+	if (migration->target->is_archive)
+		repl_attempt(try_round_trip, &retyping);
+
+	ErrorData *error = repl_attempt(alter_type, &retyping);
 
 	migration->reconcile = true;
 	if (error == NULL)
