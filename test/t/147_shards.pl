@@ -188,6 +188,24 @@ for my $capture (captures())
 }
 
 {
+	my $flow = new_flow('misplaced');
+	my $shard = $servers[0]->new_database('misplaced');
+	my %bounds = (low => 'FOR VALUES FROM (0) TO (10)', high => 'DEFAULT');
+	link_to($flow->target, 'far', $shard);
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1), (2, 2)');
+	$flow->target->sql('CREATE TABLE t (id int, n int) PARTITION BY RANGE (id)');
+	for my $name (sort keys %bounds)
+	{
+		$shard->sql("CREATE TABLE $name (id int PRIMARY KEY, n int)");
+		$flow->target->sql("CREATE FOREIGN TABLE $name PARTITION OF t $bounds{$name} SERVER far");
+	}
+	$flow->add_table('t')->start->sync;
+	$shard->sql('DELETE FROM low WHERE id = 1; INSERT INTO high VALUES (1, 0)');
+	$flow->call('repair')->converges('repair moves a wrong row that its key puts on another shard', [ ('TABLE t') x 2 ]);
+	$flow->finish;
+}
+
+{
 	my $flow = new_flow('far_table', on_error => 'quarantine');
 	my $shard = $servers[0]->new_database('foreign');
 	my $columns = 'a int, b text, n int';

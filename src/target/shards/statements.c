@@ -209,11 +209,18 @@ begin_statement(const char *verb, const Slice *slice)
 	return sql;
 }
 
+/* A repair asks all shards, since nothing keeps a shard's rows within the bounds of its partition.
+ */
 static void
 delete_by(const Slice *slice, const List *columns)
 {
 	StringInfo sql = begin_statement("DELETE FROM", slice);
 
+	if (slice->writer->repairs)
+	{
+		repl_setting_override("enable_partition_pruning", "off");
+		repl_setting_override("constraint_exclusion", "off");
+	}
 	append_condition(sql, slice, columns);
 	execute(slice, sql->data, parameters_of(slice, false));
 }
@@ -230,15 +237,10 @@ repl_slice_delete(const Slice *slice, bool *done)
 	delete_by(slice, slice->writer->key);
 }
 
-/*
- * A reconcile may find a key on two shards, and one of those rows must stay.  All shards are asked,
- * since nothing keeps a shard's rows within the bounds of its partition.
- */
+/* A reconcile may find a key on two shards, and one of those rows must stay. */
 void
 repl_slice_delete_in_place(const Slice *slice, bool *done)
 {
-	repl_setting_override("enable_partition_pruning", "off");
-	repl_setting_override("constraint_exclusion", "off");
 	delete_by(slice, slice->writer->place);
 	if (SPI_processed > (uint64) list_length(slice->rows))
 		ereport(
