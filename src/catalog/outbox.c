@@ -198,11 +198,12 @@ repl_outbox_delete(int table, const ParcelBounds *bounds)
 		  repl_number(table), repl_number(bounds->first), repl_number(bounds->last));
 }
 
-void
+bool
 repl_outbox_discard(int table)
 {
-	QUERY("WITH o AS (UPDATE replication.outlets SET shipped = 0, layout = latest_layout"
-		  "  WHERE table_id = $1::int)"
-		  " DELETE FROM replication.outbox WHERE table_id = $1::int",
-		  repl_number(table));
+	return QUERY("WITH o AS (UPDATE replication.outlets SET shipped = 0, layout = latest_layout"
+				 "  WHERE table_id = $1::int), gone AS (DELETE FROM replication.outbox"
+				 "  WHERE table_id = $1::int RETURNING records IS NOT NULL AS has_records)"
+				 " SELECT 1 FROM gone WHERE has_records LIMIT 1",
+				 repl_number(table)) != NIL;
 }

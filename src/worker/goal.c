@@ -26,15 +26,12 @@ static struct
 	TimestampTz reached;
 } goal;
 
-/*
- * With other sources, a table needs more than its sync to be whole.  An outbound table that falls
- * behind may have earlier changes held back in the outbox, or discarded.
- */
+/* With other sources, a table needs more than its sync to be whole. */
 static bool
 has_goals(const Run *run)
 {
 	return run->streams && !run->polls && repl_source_shares_snapshots(run->source) &&
-		   run->source->methods->take_stale == NULL && run->flow->target == NULL;
+		   run->source->methods->take_stale == NULL;
 }
 
 void
@@ -110,7 +107,9 @@ repl_goal_pursue(const Run *run)
 	if (goal.time == 0)
 		return 0;
 	strike_off_tables(run);
-	if (!bms_is_empty(goal.owed))
+	/* Records that gather are shipped before the answer, but remote tables may have to wait. */
+	if (!bms_is_empty(goal.owed) ||
+		(run->holds_cargo && run->flow->target_kind == TARGET_REMOTE_TABLES))
 		return 0;
 	if (goal.reached == 0)
 	{

@@ -111,7 +111,7 @@ repl_phase_leave_behind(Run *run, FlowTable *table, Resync cause, const char *wh
 	{
 		repl_queue_clear(table->id);
 		if (table->target_kind == TARGET_REMOTE_TABLES)
-			repl_outbox_discard(table->id);
+			is_torn |= repl_outbox_discard(table->id);
 		table->progress.applied_snapshot = NULL;
 	}
 	if (why != NULL && table->progress.loaded && is_news)

@@ -166,6 +166,10 @@ mark_tables_for_job(Run *run)
 			!table->progress.intact)
 			refuse_gap(run, table);
 		repl_phase_set(table, PHASE_SYNCING);
+
+		/* The job takes over the table's outbox, and a reload first declares its rows void. */
+		if (table->target_kind != TARGET_LOCAL)
+			repl_goal_owe(table);
 	}
 	return tables != NIL || (run->flow->releases_due > 0 && run->streams);
 }
