@@ -144,14 +144,6 @@ store(void *arg, const Change *change)
 		repl_net_append(delivery->batch, change);
 }
 
-/* Such a target may rightly hold keys that the source lacks, or lack some that it has. */
-static bool
-may_differ_in_keys(const FlowTable *table)
-{
-	return repl_table_retains_rows(table) || table->write_mode == WRITE_SOFT_DELETE ||
-		   table->load_type == LOAD_DELTA_ONLY;
-}
-
 /* Can each change be applied on its own, by the key or by the whole row? */
 static bool
 comes_in_order(const Route *route)
@@ -212,14 +204,15 @@ plan_writing(Delivery *delivery)
 					 .store = store, .arg = delivery};
 
 	/* With a key that the user chose, the row in the way may be another that the source has. */
-	delivery->plan.options.overwrite = route->transform->key_is_unique || may_differ_in_keys(table);
+	delivery->plan.options.overwrite =
+		route->transform->key_is_unique || repl_table_may_differ_in_keys(table);
 	delivery->plan.options.repairs = kind == DELIVER_DIFFERENCES;
 	delivery->plan.supersedes = is_streamed(kind);
 	delivery->plan.inserts_are_new =
 		kind == DELIVER_RANGE || table->write_mode == WRITE_APPEND ||
 		(table->reads_events && route->stored.nkeys == 0) ||
 		(kind == DELIVER_DIFFERENCES && table->write_mode == WRITE_MIRROR &&
-		 !may_differ_in_keys(table));
+		 !repl_table_may_differ_in_keys(table));
 }
 
 Delivery *
@@ -450,7 +443,8 @@ judge_report(Delivery *delivery)
 		(table->write_mode == WRITE_HISTORY && repl_table_retains_rows(table)))
 		return false;
 
-	int64 surprises = report->missing + (may_differ_in_keys(table) ? 0 : report->present);
+	int64 surprises =
+		report->missing + (repl_table_may_differ_in_keys(table) ? 0 : report->present);
 
 	if (surprises > 0 && delivery->kind == DELIVER_CHANGES)
 		repl_event(

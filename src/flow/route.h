@@ -91,6 +91,14 @@ repl_table_skips_load(const FlowTable *table)
 												   !table->created && !table->progress.loaded);
 }
 
+/* Such a target may rightly hold keys that the source lacks, or lack some that it has. */
+static inline bool
+repl_table_may_differ_in_keys(const FlowTable *table)
+{
+	return repl_table_retains_rows(table) || table->write_mode == WRITE_SOFT_DELETE ||
+		   table->load_type == LOAD_DELTA_ONLY;
+}
+
 /* events.c: for a source of events, before and after the transform is planned */
 
 extern void repl_events_shape(Route *route, Shape *shape);

@@ -104,13 +104,19 @@ append_record(Posting *posting, Change change, Stamp stamp)
 }
 
 /*
- * An event replaces the row that has its key.  On a remote table an update does that, or adds it.
+ * An event replaces the row that has its key, as does a key that returns to a target which has kept
+ * it.  On a remote table an update does that, or adds the row.
  */
-static bool
-may_replace_row(const Route *route)
+static void
+append_insert(Posting *posting, Row *row, Stamp stamp)
 {
-	return route->table->reads_events && route->table->target_kind == TARGET_REMOTE_TABLES &&
-		   route->layout->nkeys > 0 && !route->transform->key_is_unique;
+	const Route *route = posting->route;
+	bool may_replace = route->table->target_kind == TARGET_REMOTE_TABLES &&
+					   route->layout->nkeys > 0 &&
+					   (repl_table_may_differ_in_keys(route->table) ||
+						(route->table->reads_events && !route->transform->key_is_unique));
+
+	append_record(posting, repl_change_between(may_replace ? row : NULL, row), stamp);
 }
 
 static void
@@ -118,8 +124,8 @@ append_records(Posting *posting, const Change *change, Stamp stamp)
 {
 	const Layout *layout = posting->route->layout;
 
-	if (change->kind == CHANGE_INSERT && may_replace_row(posting->route))
-		append_record(posting, repl_change_between(change->new_row, change->new_row), stamp);
+	if (change->kind == CHANGE_INSERT)
+		append_insert(posting, change->new_row, stamp);
 	else if (change->kind != CHANGE_UPDATE)
 		append_record(posting, *change, stamp);
 	else if (layout->nkeys > 0 && repl_row_same_key(layout, change->old_row, change->new_row))
@@ -132,7 +138,7 @@ append_records(Posting *posting, const Change *change, Stamp stamp)
 	{
 		if (!posting->route->table->ignores_deletes || layout->nkeys == 0)
 			append_record(posting, repl_change_between(change->old_row, NULL), stamp);
-		append_record(posting, repl_change_between(NULL, change->new_row), stamp);
+		append_insert(posting, change->new_row, stamp);
 	}
 }
 

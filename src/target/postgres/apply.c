@@ -329,10 +329,10 @@ apply_stages(Sifting *sifting)
 	{
 		Stage *stage = &writer->stage;
 
-		stage->may_repeat_keys |=
-			writer->timing == APPLY_TOGETHER && stage->deletes > 0 && stage->inserts > 0;
+		stage->may_repeat_keys |= writer->timing == APPLY_TOGETHER && stage->deletes > 0 &&
+								  stage->inserts + stage->updates > 0;
 		if (stage->may_repeat_keys && writer->table.layout->nkeys > 0)
-			repl_remote_defer(sifting->sink, repl_remote_netting_sql(writer));
+			repl_remote_query(sifting->sink, repl_remote_netting_sql(writer));
 	}
 
 	ErrorData *error = try_selection(sifting);

@@ -214,6 +214,14 @@ check_fed_column(PgSink *sink, const SinkTable *table, const RemoteTable *remote
 {
 	if (!passage->is_exact)
 		check_cast(sink, table, passage);
+	if (passage->is_needed && passage->is_conflated && repl_remote_cascades(remote))
+		refuse(
+			sink, table, ERRCODE_FEATURE_NOT_SUPPORTED,
+			psprintf("Its column \"%s\" may take two of the source's keys for one, and a foreign "
+					 "key would act on the wrong rows.",
+					 passage->column->name),
+			psprintf("Give the column the source's type and collation. Or: %s",
+					 REPLICA_ROLE_REMEDY));
 	if (passage->remote->is_always_identity && !passage->is_needed && repl_remote_cascades(remote))
 		refuse(
 			sink, table, ERRCODE_FEATURE_NOT_SUPPORTED,
@@ -247,7 +255,7 @@ repl_remote_check_columns(PgSink *sink, const SinkTable *table, const RemoteTabl
 						remote->name, quote_identifier(missing->name),
 						repl_ddl_type_name(missing->type, missing->typmod)));
 
-	Passage *passages = repl_passages_plan(sink, layout, remote);
+	Passage *passages = repl_passages_plan(sink, table, remote);
 
 	for (int i = 0; i < layout->ncolumns; i++)
 		check_fed_column(sink, table, remote, &passages[i]);

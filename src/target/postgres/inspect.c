@@ -27,6 +27,8 @@ static const char columns_sql[] =
 	"   'equality', (SELECT format('OPERATOR(%s.=)', oprnamespace::regnamespace) FROM pg_operator"
 	"     WHERE oprname = '=' AND oprleft = t.oid AND oprright = t.oid"
 	"       AND oprnamespace = t.typnamespace),"
+	"   'loose_collation', (SELECT oid::regcollation::text FROM pg_collation"
+	"     WHERE oid = a.attcollation AND NOT collisdeterministic),"
 	"   'generated', a.attgenerated <> '', 'identity', a.attidentity <> '',"
 	"   'always_identity', a.attidentity = 'a', 'not_null', a.attnotnull,"
 	"   'has_default', a.atthasdef"
@@ -45,7 +47,7 @@ static const char indexes_sql[] =
 	"     WHERE conrelid = i.indrelid AND conindid = i.indexrelid AND contype <> 'f'),"
 	"   'method', (SELECT m.amname FROM pg_class x JOIN pg_am m ON m.oid = x.relam"
 	"     WHERE x.oid = i.indexrelid),"
-	"   'unique', i.indisunique, 'primary', i.indisprimary,"
+	"   'unique', i.indisunique, 'primary', i.indisprimary, 'of_partition', i.indrelid <> c.oid,"
 	"   'excludes', i.indisexclusion, 'deferrable', NOT i.indimmediate,"
 	"   'columns', CASE WHEN i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL THEN " NAMES_SQL(
 		"i.indrelid",
@@ -135,6 +137,7 @@ parse_column(JsonbContainer *object)
 		.holds_labels = repl_document_flag(object, "holds_labels"),
 		.is_enum = repl_document_flag(object, "is_enum"),
 		.equality = equality != NULL ? equality : "=",
+		.loose_collation = repl_document_optional_text(object, "loose_collation"),
 		.is_generated = repl_document_flag(object, "generated"),
 		.is_identity = repl_document_flag(object, "identity"),
 		.is_always_identity = repl_document_flag(object, "always_identity"),
@@ -158,6 +161,7 @@ parse_index(JsonbContainer *object)
 		.is_primary = repl_document_flag(object, "primary"),
 		.excludes = repl_document_flag(object, "excludes"),
 		.is_deferrable = repl_document_flag(object, "deferrable"),
+		.is_of_partition = repl_document_flag(object, "of_partition"),
 	};
 	return index;
 }
@@ -253,13 +257,26 @@ repl_remote_same_names(const List *a, const List *b)
 	return list_length(a) == list_length(b);
 }
 
-bool
-repl_remote_guards_key(const RemoteTable *remote, const Layout *layout)
+static bool
+has_key_index(const RemoteTable *remote, const Layout *layout, bool any_will_do)
 {
 	List *key = repl_remote_key_names(layout);
 
 	foreach_item (RemoteIndex, index, remote->indexes)
-		if (key != NIL && index->is_unique && repl_remote_same_names(index->columns, key))
+		if (key != NIL && index->is_unique && (any_will_do || !index->is_of_partition) &&
+			repl_remote_same_names(index->columns, key))
 			return true;
 	return false;
+}
+
+bool
+repl_remote_indexes_key(const RemoteTable *remote, const Layout *layout)
+{
+	return has_key_index(remote, layout, true);
+}
+
+bool
+repl_remote_guards_key(const RemoteTable *remote, const Layout *layout)
+{
+	return has_key_index(remote, layout, false);
 }

@@ -111,9 +111,38 @@ judge_fit(Passage *passage)
 		(is_same ? passage->form != WIRE_PRINTED : is_unlimited || remote->is_enum);
 }
 
-Passage *
-repl_passages_plan(const PgSink *sink, const Layout *layout, const RemoteTable *remote)
+/* For a type that has come to us as text. */
+static bool
+has_own_equality(const SourceType *type, const SourceCollation *collation)
 {
+	for (; type->kind == SOURCE_TYPE_DOMAIN || type->kind == SOURCE_TYPE_ARRAY; type = type->base)
+		collation = collation != NULL ? collation : type->base_collation;
+	return (collation != NULL && !collation->deterministic) ||
+		   (type->kind != SOURCE_TYPE_BUILTIN && type->kind != SOURCE_TYPE_ENUM);
+}
+
+static void
+judge_equality(Passage *passage, const SourceTable *source)
+{
+	const LayoutColumn *column = passage->column;
+	int position = repl_description_position(source, column->source_id);
+	Oid stored = passage->remote->base_id;
+	bool is_bytewise =
+		type_is_collatable(column->type) && (column->type != BPCHAROID || column->typmod >= 0) &&
+		(position < 0 ||
+		 !has_own_equality(source->columns[position].type, source->columns[position].collation));
+	bool has_one_spelling =
+		passage->is_exact || is_string(stored) || is_plain_datum(stored) || stored == UUIDOID;
+
+	passage->is_respellable = passage->is_text && !is_bytewise;
+	passage->is_conflated =
+		is_bytewise && (!has_one_spelling || passage->remote->loose_collation != NULL);
+}
+
+Passage *
+repl_passages_plan(const PgSink *sink, const SinkTable *table, const RemoteTable *remote)
+{
+	const Layout *layout = table->layout;
 	Passage *passages = palloc(layout->ncolumns * sizeof(Passage));
 
 	for (int i = 0; i < layout->ncolumns; i++)
@@ -129,6 +158,7 @@ repl_passages_plan(const PgSink *sink, const Layout *layout, const RemoteTable *
 		};
 		choose_form(sink, &passages[i]);
 		judge_fit(&passages[i]);
+		judge_equality(&passages[i], table->description);
 	}
 	return passages;
 }
@@ -265,4 +295,11 @@ repl_passage_match(const Passage *passage, const char *value)
 
 	return psprintf("t.%s::%s %s %s::%s", passage->name, base, passage->remote->equality, value,
 					base);
+}
+
+char *
+repl_passage_identity(const Passage *passage)
+{
+	return passage->is_conflated ? psprintf("%s COLLATE \"C\"", repl_passage_stored(passage))
+								 : psprintf("t.%s", passage->name);
 }

@@ -30,14 +30,16 @@ typedef struct Passage
 	WireForm form;
 	FmgrInfo function;
 	bool is_text;
-	bool is_exact;	/* the other side's column holds every value as it is */
-	bool is_direct; /* and takes it from the wire */
-	bool is_needed; /* to find a row */
-	bool has_nulls; /* among the staged values */
+	bool is_exact;		 /* the other side's column holds every value as it is */
+	bool is_direct;		 /* and takes it from the wire */
+	bool is_needed;		 /* to find a row */
+	bool is_respellable; /* it goes as text, and the source takes some unequal texts for equal */
+	bool is_conflated;	 /* the source does not, but the other side's column may */
+	bool has_nulls;		 /* among the staged values */
 } Passage;
 
 /* One for each column of the layout, all of which the table must have. */
-extern Passage *repl_passages_plan(const PgSink *sink, const Layout *layout,
+extern Passage *repl_passages_plan(const PgSink *sink, const SinkTable *table,
 								   const RemoteTable *remote);
 /* Appends a row's fields.  With "only_needed", the others are null. */
 extern void repl_passages_encode(Passage *passages, int count, const Row *row, bool only_needed,
@@ -54,8 +56,10 @@ extern char *repl_passage_wire(const Passage *passage, const char *value);
 extern char *repl_passage_stored(const Passage *passage);
 /* A condition: the value, which is of our type, would not survive being stored. */
 extern char *repl_passage_misfit(const Passage *passage, const char *value);
-/* A condition: the table "t" holds this value of ours. */
+/* A condition: the table "t" holds what its column takes for this value of ours. */
 extern char *repl_passage_match(const Passage *passage, const char *value);
+/* SQL for what "t" holds, by whose equality the source tells its rows apart. */
+extern char *repl_passage_identity(const Passage *passage);
 
 /* scan.c */
 

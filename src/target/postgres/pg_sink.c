@@ -60,14 +60,23 @@ look(Sink *base, const SinkTable *table)
 static void
 remove_doubles(PgSink *sink, const SinkTable *table, const RemoteTable *remote)
 {
-	const char *key = repl_remote_quote_all(repl_remote_key_names(table->layout));
+	const Layout *layout = table->layout;
 
-	if (table->layout->nkeys == 0 || repl_remote_guards_key(remote, table->layout))
+	if (layout->nkeys == 0 || repl_remote_guards_key(remote, layout))
 		return;
+
+	Passage *passages = repl_passages_plan(sink, table, remote);
+	List *parts = NIL;
+
+	for (int i = 0; i < layout->nkeys; i++)
+		parts = lappend(parts, repl_passage_identity(&passages[layout->keys[i]]));
+
+	const char *key = repl_text_join(parts, ", ", false);
+
 	repl_remote_query(sink,
 					  psprintf("DELETE FROM %s WHERE (tableoid, ctid) IN (SELECT leaf, place"
 							   " FROM (SELECT tableoid, ctid, row_number() OVER (PARTITION BY %s)"
-							   "   FROM %s WHERE num_nulls(%s) = 0) t (leaf, place, copy)"
+							   "   FROM %s t WHERE num_nulls(%s) = 0) t (leaf, place, copy)"
 							   " WHERE copy > 1)",
 							   remote->rows, key, remote->rows, key));
 }

@@ -86,10 +86,10 @@ create_writer(PgSink *sink, const SinkTable *table, const char *signature, const
 							 .signature = pstrdup(signature),
 							 .remote = repl_remote_parse(sink, table, document),
 							 .batch = repl_context_create(context, "replication remote batch")};
-	writer->passages = repl_passages_plan(sink, writer->table.layout, writer->remote);
+	writer->passages = repl_passages_plan(sink, &writer->table, writer->remote);
 	writer->timing = choose_timing(writer);
 	writer->is_direct = takes_copy(writer);
-	writer->has_key_index = repl_remote_guards_key(writer->remote, table->layout);
+	writer->has_key_index = repl_remote_indexes_key(writer->remote, table->layout);
 	writer->may_move_rows = !repl_remote_cascades(writer->remote);
 	writer->may_meet_keys = has_key_of_source(table);
 	MemoryContextSwitchTo(sink->context);

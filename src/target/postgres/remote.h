@@ -94,7 +94,8 @@ typedef struct RemoteColumn
 	int32 base_typmod;
 	bool holds_labels; /* an enum, or an array of one */
 	bool is_enum;
-	const char *equality; /* its operator */
+	const char *equality;		 /* its operator */
+	const char *loose_collation; /* the column's, if it is nondeterministic; else NULL */
 	bool is_generated;
 	bool is_identity;
 	bool is_always_identity;
@@ -112,6 +113,7 @@ typedef struct RemoteIndex
 	bool is_primary;
 	bool excludes;
 	bool is_deferrable;
+	bool is_of_partition; /* and not of the whole table */
 } RemoteIndex;
 
 typedef struct RemoteForeignKey
@@ -161,7 +163,8 @@ extern RemoteColumn *repl_remote_find_column(const RemoteTable *remote, const ch
 /* The names (char *) of a layout's key. */
 extern List *repl_remote_key_names(const Layout *layout);
 extern bool repl_remote_same_names(const List *a, const List *b);
-/* Has it a unique index on the key? */
+/* Has it a unique index on the key?  The first is content with one of a partition. */
+extern bool repl_remote_indexes_key(const RemoteTable *remote, const Layout *layout);
 extern bool repl_remote_guards_key(const RemoteTable *remote, const Layout *layout);
 
 /*

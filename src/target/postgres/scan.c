@@ -132,7 +132,7 @@ repl_remote_scan(Sink *base, const SinkTable *table, List *keys, RowCallback cal
 		repl_remote_fail_gap(sink, table, "It no longer exists.");
 	repl_remote_check_columns(sink, table, remote);
 
-	Passage *passages = repl_passages_plan(sink, layout, remote);
+	Passage *passages = repl_passages_plan(sink, table, remote);
 	const char *query = rows_query(layout, passages, remote);
 
 	if (keys != NIL)

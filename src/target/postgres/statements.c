@@ -70,12 +70,13 @@ written_value(const RemoteWriter *writer, int column)
 								: psprintf("%s::%s", staged_value(writer, column), remote->base);
 }
 
+/* Of the key too, which may have got another spelling. */
 static char *
 assignment(const RemoteWriter *writer, int column)
 {
 	const Passage *passage = &writer->passages[column];
 
-	if (passage->is_needed || passage->remote->is_generated || passage->remote->is_always_identity)
+	if (passage->remote->is_generated || passage->remote->is_always_identity)
 		return NULL;
 	return psprintf("%s = %s", passage->name, written_value(writer, column));
 }
@@ -85,7 +86,15 @@ key_match(const RemoteWriter *writer, int column)
 {
 	const Passage *passage = &writer->passages[column];
 
-	return !passage->is_needed ? NULL : repl_passage_match(passage, staged_value(writer, column));
+	if (!passage->is_needed)
+		return NULL;
+
+	char *value = staged_value(writer, column);
+	char *match = repl_passage_match(passage, value);
+
+	return passage->is_conflated
+			   ? psprintf("%s AND %s = %s", match, repl_passage_identity(passage), value)
+			   : match;
 }
 
 /* No UPDATE may set such a column. */
@@ -103,6 +112,19 @@ static char *
 staged_key(const RemoteWriter *writer, int column)
 {
 	return writer->passages[column].is_needed ? psprintf("c%d", column) : NULL;
+}
+
+/* Changes that would find the same row must be netted with each other. */
+static char *
+netted_key(const RemoteWriter *writer, int column)
+{
+	const Passage *passage = &writer->passages[column];
+	const char *collation = passage->remote->loose_collation;
+
+	if (!passage->is_needed || !passage->is_respellable)
+		return staged_key(writer, column);
+	return psprintf("%s::%s%s", staged_value(writer, column), passage->remote->base,
+					collation != NULL ? psprintf(" COLLATE %s", collation) : "");
 }
 
 /*
@@ -147,10 +169,10 @@ repl_remote_netting_sql(const RemoteWriter *writer)
 
 	return psprintf(
 		"WITH repeated AS MATERIALIZED (SELECT * FROM (SELECT n, max(n) OVER key AS last,"
-		"   count(*) OVER key FROM %s WINDOW key AS (PARTITION BY %s)) k WHERE count > 1),"
+		"   count(*) OVER key FROM %s s WINDOW key AS (PARTITION BY %s)) k WHERE count > 1),"
 		" superseded AS (DELETE FROM %s WHERE n IN (SELECT n FROM repeated WHERE n < last))"
 		" UPDATE %s SET op = 'U' WHERE op <> 'D' AND n IN (SELECT last FROM repeated)",
-		stage, each_column(writer, staged_key, ", "), stage, stage);
+		stage, each_column(writer, netted_key, ", "), stage, stage);
 }
 
 /* Returns the step's name. */
@@ -305,7 +327,8 @@ moving_condition(const Script *script)
 	return each_column(writer, identity_change, " OR ");
 }
 
-/* A row that is not there is inserted.  We look for such only if the update has missed some. */
+/* A row that is not there is inserted.  Where no key has two rows, a count tells if there is one.
+ */
 static void
 add_updates(Script *script, const char *changes)
 {
@@ -328,8 +351,9 @@ add_updates(Script *script, const char *changes)
 							 script->after, match, lifted != NULL ? moving : "false"));
 
 		wait_for(script, updated);
-		is_missing = psprintf("(SELECT count(*) FROM %s) < (SELECT count(*) FROM %s) AND %s",
-							  updated, changes, is_missing);
+		if (repl_remote_guards_key(writer->remote, writer->table.layout))
+			is_missing = psprintf("(SELECT count(*) FROM %s) < (SELECT count(*) FROM %s) AND %s",
+								  updated, changes, is_missing);
 	}
 
 	/*

@@ -1,0 +1,103 @@
+# Keys that another PostgreSQL compares otherwise than by their bytes, or does not keep unique.
+use v5.36;
+use Replication::Test;
+use Replication::Test::Remote;
+use Test::More;
+
+my ($source_server, $hub_server) = start_servers(target => 'replication.window_memory = 1MB');
+my $CITEXT = 'CREATE EXTENSION citext;';
+my $CASELESS = q{CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);};
+my $has_icu = $source_server->database('postgres')->sql(q{SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'});
+my @CASELESS_TYPES = ([ $CITEXT, 'citext' ], $has_icu ? [ $CASELESS, 'text COLLATE caseless' ] : ());
+
+# Foreign keys act on the role that it writes as.
+sub remote_flow ($name, $source_sql, $remote_sql, %options)
+{
+	my $remote = $source_server->new_database("${name}_remote");
+	my $flow = Replication::Test::Remote->new(
+		$name,
+		source => $source_server->new_database($name),
+		target => $hub_server->new_database($name),
+		remote => $remote->as($source_server->new_owner($remote)),
+		%options);
+	$flow->source->sql($source_sql);
+	$flow->remote->sql($remote_sql);
+	return $flow;
+}
+
+sub family ($type, $name = 'parent')
+{
+	return "CREATE TABLE $name (k $type PRIMARY KEY, n int);
+		CREATE TABLE ${name}_child (id int PRIMARY KEY, k $type REFERENCES $name ON DELETE CASCADE ON UPDATE CASCADE);";
+}
+
+sub respelled_keys ()
+{
+	my @keys = (
+		[ '', 'numeric', '1.0', '1.00' ],
+		[ '', 'numrange', '[1.0,2)', '[1.00,2)' ],
+		map { [ @$_, 'ada', 'ADA' ] } @CASELESS_TYPES);
+	my $tables = join '', map { $keys[$_][0] . family($keys[$_][1], "t$_") } keys @keys;
+	my $flow = remote_flow('respelled', $tables, $tables);
+	$flow->source->sql("INSERT INTO t$_ VALUES ('$keys[$_][2]'); INSERT INTO t${_}_child SELECT 1, k FROM t$_") for keys @keys;
+	$flow->add_schema('public')->start->sync;
+	$flow->source->sql("UPDATE t$_ SET k = '$keys[$_][3]'") for keys @keys;
+	$flow->converges("a key of type $keys[$_][1] is spelled anew, and keeps what refers to it",
+		map { [ ("TABLE $_") x 2 ] } "t$_", "t${_}_child")
+	  for keys @keys;
+	return $flow->finish;
+}
+
+sub coarser_key ($setup, $type)
+{
+	my $flow = remote_flow(
+		'coarser',
+		q{CREATE TABLE loose (k text PRIMARY KEY, n int); CREATE TABLE tight (k text PRIMARY KEY, n int);
+		  INSERT INTO loose VALUES ('a', 1), ('A', 2), ('b', 3), ('B', 4); INSERT INTO tight VALUES ('a', 1)},
+		"$setup CREATE TABLE loose (k $type, n int, mine serial); CREATE TABLE tight (k $type PRIMARY KEY, n int)",
+		on_error => 'quarantine');
+	$flow->add_schema('public')->start->sync;
+	$flow->call('repair')->is($flow->remote->sql('SELECT max(mine) FROM loose'), 4, "$type: repair takes no two keys for one");
+	$flow->source->sql(q{UPDATE loose SET n = 0 WHERE k = 'a'; DELETE FROM loose WHERE k = 'b'; INSERT INTO tight VALUES ('A', 2)});
+	$flow->converges("$type: nor does a change", [ 'TABLE loose', 'SELECT k, n FROM loose' ]);
+	$flow->is($flow->status('key', 'rejects'), '(k)=(A)', "$type: a key that has no room is a bad row");
+	$flow->source->sql(q{DELETE FROM tight WHERE k = 'A'});
+	$flow->converges("$type: which neither replaces nor deletes the other", [ ('TABLE tight') x 2 ]);
+	return $flow->finish;
+}
+
+sub coarser_key_with_cascade ()
+{
+	my $flow = remote_flow('cascade', family('text'), $CITEXT . family('citext'));
+	return $flow->refuses('add_table', { source_table => 'parent' }, qr/"k" may take two/, 'such a key under a cascade')
+	  && $flow->finish;
+}
+
+sub unguarded_keys ()
+{
+	my $columns = '(id int PRIMARY KEY, day int)';
+	my $flow = remote_flow(
+		'unguarded',
+		"CREATE TABLE parted $columns; CREATE TABLE kept $columns; CREATE TABLE bound $columns;
+		 INSERT INTO parted VALUES (1, 1), (2, 2); INSERT INTO kept VALUES (1, 1); INSERT INTO bound VALUES (1, 1)",
+		'CREATE TABLE parted (id int, day int) PARTITION BY LIST (day);
+		 CREATE TABLE parted_1 PARTITION OF parted (PRIMARY KEY (id)) FOR VALUES IN (1);
+		 CREATE TABLE parted_2 PARTITION OF parted (PRIMARY KEY (id)) FOR VALUES IN (2);
+		 CREATE TABLE kept (id int, day int);
+		 CREATE TABLE days AS SELECT generate_series(1, 2) AS day; ALTER TABLE days ADD PRIMARY KEY (day);
+		 CREATE TABLE bound (id int, day int REFERENCES days)');
+	$flow->add_table('parted')->add_table('kept', on_delete => 'ignore')->add_table('bound', on_existing_rows => 'keep');
+	$flow->start->sync->remote->sql('INSERT INTO parted VALUES (1, 2), (2, 1); INSERT INTO bound VALUES (2, 1)');
+	$flow->call('repair')->converges('repair leaves one row of a key that two partitions have', [ ('TABLE parted') x 2 ]);
+
+	$flow->source->sql(
+		'BEGIN; DELETE FROM kept; INSERT INTO kept VALUES (1, 2); DELETE FROM bound; INSERT INTO bound VALUES (1, 2), (2, 2); COMMIT');
+	$flow->converges('a key that returns replaces the row that was kept', map { [ ("TABLE $_") x 2 ] } qw(kept bound));
+	return $flow->finish;
+}
+
+respelled_keys();
+coarser_key(@$_) for @CASELESS_TYPES;
+coarser_key_with_cascade();
+unguarded_keys();
+done_testing();
