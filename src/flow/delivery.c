@@ -345,8 +345,7 @@ forget_tally(Delivery *delivery)
 		repl_lineage_reset(delivery->lineage);
 }
 
-/* Keys may come again, so earlier changes go first; but a transaction leaves one version at most.
- */
+/* Keys may come again, so earlier changes go first; but a transaction leaves only one version. */
 static void
 pass_over_truncation(Delivery *delivery)
 {
@@ -361,7 +360,7 @@ pass_over_truncation(Delivery *delivery)
 
 /*
  * Ignored deletes are dropped later from a local truncation, in which a reload thus cancels out.
- * Records without a key begin each reload with a truncation anyway.
+ * A created target had no rows to keep, and keyless records begin each reload with a truncation.
  */
 static bool
 passes_over_truncation(const Route *route)
@@ -370,7 +369,7 @@ passes_over_truncation(const Route *route)
 
 	if (table->ignores_deletes)
 		return route->outlet != NULL;
-	return table->on_existing_rows == EXISTING_KEEP &&
+	return table->on_existing_rows == EXISTING_KEEP && !table->created &&
 		   (table->target_kind != TARGET_RECORDS || route->layout->nkeys > 0);
 }
 

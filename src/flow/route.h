@@ -146,8 +146,7 @@ extern void repl_route_fetch_target(Route *route, List *keys, RowCallback callba
 
 /* Sets those of route->fed.  "before" is the layout that the target was fed with until now. */
 extern void repl_route_raise_doubts(Route *route, const Layout *before, const SourceTable *now);
-/* The route's layout with its stored doubts.  Columns with one of "least" or more are incomparable.
- */
+/* The route's layout with its stored doubts; columns with "least" or more are incomparable. */
 extern Layout repl_route_layout_without(const Route *route, Doubt least);
 
 /* tracking.c */

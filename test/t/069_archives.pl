@@ -122,8 +122,8 @@ sub test_earlier_values ($capture)
 sub test_truncate ($capture)
 {
 	my $flow = new_flow('truncated', capture => $capture);
-	my @tables = qw(kept versioned bag kept_bag);
-	on_each($flow, 'CREATE TABLE t (id int PRIMARY KEY, n int)', qw(kept versioned));
+	my @tables = qw(kept versioned bag kept_bag created);
+	on_each($flow, 'CREATE TABLE t (id int PRIMARY KEY, n int)', qw(kept versioned created));
 	on_each($flow, 'CREATE TABLE t (id int, n int)', qw(bag kept_bag));
 	on_each($flow, 'INSERT INTO t VALUES (1, 1), (2, 2)', @tables);
 	$flow->target->sql(<<~'SQL');
@@ -131,10 +131,10 @@ sub test_truncate ($capture)
 		CREATE TABLE versioned (LIKE kept, valid_from timestamptz, valid_to timestamptz);
 		SQL
 	$flow->target->sql("INSERT INTO $_ VALUES (8, 8), (9, 9)") for qw(kept versioned kept_bag);
-	$flow->add_table($_, on_existing_rows => 'keep') for qw(kept kept_bag);
+	$flow->add_table($_, on_existing_rows => 'keep') for qw(kept kept_bag created);
 	$flow->add_table('versioned', on_existing_rows => 'keep', write_mode => 'history');
 	$flow->add_table('bag', on_delete => 'ignore')->start->sync->pause;
-	on_each($flow, <<~'SQL', qw(kept versioned bag));
+	on_each($flow, <<~'SQL', qw(kept versioned bag created));
 		INSERT INTO t VALUES (3, 3), (4, 4), (8, 0); DELETE FROM t WHERE id = 2;
 		BEGIN; UPDATE t SET n = 5 WHERE id = 3; TRUNCATE t; INSERT INTO t VALUES (3, 0); COMMIT
 		SQL
@@ -146,6 +146,7 @@ sub test_truncate ($capture)
 		'(2,2,f) (3,0,t) (3,3,f) (4,4,t) (8,0,t) (8,8,f) (9,9,t)',
 		'an insert closes the version that was kept'
 	);
+	holds($flow, 'TABLE created', '(3,0)', 'a created target had nothing to keep');
 	holds($flow, 'TABLE bag', '(1,1) (2,2) (3,0) (3,5) (4,4) (8,0)', 'on_delete covers TRUNCATE');
 
 	$flow->source->sql('BEGIN; TRUNCATE kept_bag; INSERT INTO kept_bag VALUES (1, 1), (3, 3); COMMIT');
