@@ -129,7 +129,7 @@ sub promoted_standby ($capture)
 {
 	my ($current, $lagging) = map { $target_server->copy("${_}_$capture", has_streaming => 1) } qw(current lagging);
 	my ($near, $far) = map { running_flow($_, $capture) } qw(near far);
-	$target_server->wait_for_catchup($lagging);
+	$target_server->wait_for_catchup($_) for $current, $lagging;
 	$near->like(on_server($near, $current)->call_error('pause_flow'), qr/read-only/, 'a standby takes no calls');
 	$lagging->promote;
 	change($near)->sync;

@@ -4,6 +4,7 @@ package Replication::Test::Database;
 use v5.36;
 use Carp;
 use IPC::Run ();
+use Replication::Test::Session;
 use Replication::Test::Statement;
 use Replication::Test::Util qw(time_limit wait_until);
 use Replication::Test::Writers;
@@ -73,8 +74,8 @@ sub wait_for ($self, $sql, $expected = 't')
 # A connection that stays open, after it has run $sql.  It has query_safe() and quit().
 sub session ($self, $sql = 'SELECT')
 {
-	my $session = $self->{server}->background_psql($self->{name}, extra_params => [ '-U', $self->{role} ]);
-	$session->set_query_timer_restart;
+	my $psql = $self->{server}->background_psql($self->{name}, extra_params => [ '-U', $self->{role} ]);
+	my $session = Replication::Test::Session->adopt($psql, $self->{server});
 	$session->query_safe($sql);
 	return $session;
 }

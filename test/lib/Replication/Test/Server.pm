@@ -72,6 +72,9 @@ sub launch ($class, $name, $settings = '', $installation = undef)
 sub copy ($self, $name, %options)
 {
 	my $copy = ref($self)->new($name, install_path => $self->install_path);
+
+	# A standby has no slot, and a checkpoint could remove WAL that it has yet to fetch.
+	$self->configure(wal_keep_size => '4GB') if $options{has_streaming};
 	$self->backup($name);
 	$copy->init_from_backup($self, $name, %options);
 	$copy->start;
