@@ -77,12 +77,31 @@ sub disturbances ($capture)
 	$flow->wait_until('healing', sub { $flow->differences eq '' });
 	$flow->like($flow->events('reconcile'), qr/keyed: capture .* removed[^\n]*\z/, 'healing needs no wait_for_sync');
 
-	$flow->call('alter_flow', max_load_rate => 200)->call('alter_table', source_table => 'keyed', filter => 'id > 0');
-	$flow->target->wait_for(q{SELECT count(*) > 0 FROM pg_stat_activity WHERE query ~ 'reconciling public.keyed$'});
-	disturb($flow, "$removal; UPDATE keyed SET id = 1000000 WHERE id = 60");
-	$flow->converges('wait_for_sync notices capture that was removed during a sync',
-		[ ('SELECT id FROM keyed WHERE id > 0') x 2 ]);
+	removal_during_sync($flow->sync, $removal);
 	return $flow->finish;
+}
+
+# The reconcile waits to mend a row.  Two changes in turn show that the caller's review has passed meanwhile.
+sub removal_during_sync ($flow, $removal)
+{
+	my $target = $flow->target;
+	my $holder = $target->session('UPDATE keyed SET n = 0 WHERE id = 70; BEGIN; SELECT FROM keyed FOR UPDATE');
+	$flow->call('alter_table', source_table => 'keyed', filter => 'id > 0')->wait_for_blocker;
+	disturb($flow, "$removal; UPDATE keyed SET id = 1000000 WHERE id = 60");
+
+	my $caller = $target->session('SET client_min_messages = error');
+	$caller->query_until(qr/sent/, "\\echo sent\n" . $flow->sync_text . ";\n");
+	$target->wait_for(q{SELECT wait_event FROM pg_stat_activity WHERE query ~ '^CALL' AND state = 'active'}, 'Extension');
+	for my $n (-1, -2)
+	{
+		$flow->source->sql("INSERT INTO keyless VALUES ($n)");
+		$target->wait_for("SELECT count(*) FROM keyless WHERE n = $n", 1);
+	}
+	$holder->quit;
+	$caller->query_safe('SELECT');
+	$flow->is($flow->differences([ ('SELECT id FROM keyed WHERE id > 0') x 2 ]),
+		'', 'wait_for_sync notices capture that was removed during a sync');
+	return $caller->quit;
 }
 
 sub invalidated_slot ()

@@ -264,6 +264,7 @@ sub paused_table ($capture)
 sub commit_unseen ($flow, $sql)
 {
 	$source_server->configure(synchronous_standby_names => 'absent');
+	$flow->source->sql('CHECKPOINT');    # Commits wait only once the checkpointer has read the setting.
 	my $writer = $flow->source->session('SET synchronous_commit = on');
 	$writer->query_until(qr/sent/, "\\echo sent\nBEGIN; $sql; COMMIT;\n");
 	return $writer;

@@ -1,6 +1,5 @@
 # partition_by, max_load_rate, load_workers and source_encoding.
 use v5.36;
-use List::Util qw(max);
 use Replication::Test;
 use Test::More;
 
@@ -45,21 +44,20 @@ sub test_partitions ($capture)
 	return $flow->finish;
 }
 
-# Returns the most processes that were seen loading at once.
-sub watch_load ($flow)
-{
-	my $most = 0;
-	my $query = q{SELECT count(*) FROM pg_stat_activity WHERE query = 'flow paced: loading public.t'};
-	$flow->start->wait_until('the load',
-		sub { $most = max($most, $flow->target->sql($query)); $flow->status('state') eq 'replicating' });
-	return $most;
-}
-
+# Each row names the process that loaded it.  They wait at their first rows until all have come.
 sub test_pace ($capture, $workers)
 {
 	my $flow = new_flow('paced', capture => $capture, max_load_rate => 2000, load_workers => $workers);
+	my $target = $flow->target;
 	$flow->source->sql(q{CREATE TABLE t AS SELECT n, repeat('x', 200) FROM generate_series(1, 6000) n; ANALYZE});
-	$flow->is(watch_load($flow->add_table('t')), $workers, "loads with $workers load_workers");
+	$target->sql(<<~'SQL');
+		CREATE FUNCTION loader() RETURNS int LANGUAGE sql AS 'SELECT pg_backend_pid() FROM pg_advisory_xact_lock_shared(1)'
+		SQL
+	$flow->add_table('t', projection => '*, public.loader() AS loader');
+	my $gate = $target->session('SELECT pg_advisory_lock(1)');
+	$flow->start->target->wait_for("SELECT count(*) >= $workers FROM pg_locks WHERE locktype = 'advisory' AND NOT granted");
+	$gate->quit;
+	$flow->is($flow->sync->target->sql('SELECT count(DISTINCT loader) FROM t'), $workers, "loads with $workers load_workers");
 	$flow->is($flow->status(q{load_duration > '2.5 seconds'}, 'table_status'), 't',
 		'at max_load_rate for all together');
 	$flow->converges('exactly');

@@ -159,9 +159,7 @@ sub calls_meet_renames ()
 	my $before = deadlocks($flow);
 	my $operator = $flow->target->session('BEGIN; SELECT ' . $flow->call_text('pause_table', source_table => 'b'));
 	$flow->source->sql('BEGIN; ALTER TABLE a RENAME TO a2; ALTER TABLE b RENAME TO b2; COMMIT');
-	$flow->target->wait_for(<<~'SQL');
-		SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted) OR state = 'retrying' FROM replication.flow_status
-		SQL
+	$flow->wait_for_state('retrying');
 	$flow->like($flow->status('last_error'), qr/another transaction is changing the flow/, 'the worker gives way');
 	$operator->query_safe('SELECT ' . $flow->call_text($_->[0], source_table => $_->[1]))
 	  for [ pause_table => 'a' ], [ resume_table => 'a' ], [ resume_table => 'b' ];

@@ -260,10 +260,14 @@ sub test_time ()
 	for my $reply ({ hang => 1 }, busy(503, 3000))
 	{
 		$web->script('/s/t', $reply, $ROW);
-		my (undef, $rows, $messages) =
-		  $db->attempt("\\set ON_ERROR_STOP off\nSET statement_timeout = 500; TABLE t; RESET ALL; TABLE t");
-		like($messages, qr/57014/, 'a wait can be cancelled');
-		is($rows, 1, 'and the session goes on');
+		$web->requests;
+		my $session = $db->session("\\set ON_ERROR_STOP off\nSELECT");
+		$session->query_until(qr/sent/, "\\echo sent\nTABLE t;\n");
+		wait_until('the request', sub { scalar $web->requests });
+		$db->sql(q{SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE query = 'TABLE t;'});
+		is(scalar $session->query('\echo :SQLSTATE'), 57014, 'a wait can be cancelled');
+		is(scalar $session->query('TABLE t'), 1, 'and the session goes on');
+		$session->quit;
 	}
 	return;
 }

@@ -172,12 +172,15 @@ subtest 'topics' => sub {
 	$flow->resume->sync;
 	is(length((decoded('n-public.small'))[-1]{value}{t}), 2_000_000, 'also where it is high');
 
-	$server->configure('replication.target_timeout' => '500ms');
-	$kafka->front(throttle => 5000);
+	# Only this connection is throttled, so the retry gets through, and the error lasts only as an event.
+	$kafka->front(throttle => 600_000);
 	$flow->source->sql(q{UPDATE small SET t = 'first'});
-	$flow->sync->source->sql(q{UPDATE small SET t = 'second'});
-	$flow->like($flow->wait_for_state('retrying')->status('last_error'), qr/throttles us by 5000 ms/, 'throttling');
+	$flow->sync;
 	$kafka->front(throttle => 0);
+	$server->configure('replication.target_timeout' => '500ms');
+	$flow->source->sql(q{UPDATE small SET t = 'second'});
+	$flow->wait_until('a retry', sub { $flow->events('retrying') });
+	$flow->like($flow->events('retrying'), qr/throttles us by 600000 ms/, 'throttling');
 	$server->configure('replication.target_timeout' => undef);
 	$flow->sync;
 	is((decoded('n-public.small'))[-1]{value}{t}, 'second', 'loses nothing');

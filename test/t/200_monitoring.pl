@@ -64,15 +64,23 @@ append_to_file("$folder/prometheus.yaml", <<~"YAML");
 	YAML
 my $prometheus = serve('prometheus', "--config.file=$folder/prometheus.yaml", "--storage.tsdb.path=$folder/data");
 
+# A scrape that is too slow leaves all series empty until the next, so the tests look at one good moment.
+my $moment;
+
 # The series of an expression, as "flow=value".
 sub series ($expression)
 {
-	my $reply = $client->post_form("http://$prometheus/api/v1/query", { query => $expression });
+	my $reply = $client->post_form("http://$prometheus/api/v1/query", { query => $expression, time => $moment });
 	my $results = $reply->{success} ? decode_json($reply->{content})->{data}{result} : [];
 	return join ' ', sort map { ($_->{metric}{flow} // $_->{metric}{name} // '') . "=$_->{value}[1]" } @$results;
 }
 
-wait_until('two scrapes', sub { series('rate(replication_table_inserts_total[1m])') });
+wait_until(
+	'two scrapes',
+	sub {
+		$moment = time - 2;    # A scrape is dated by its start, and may take a second.
+		series('rate(replication_table_inserts_total[1m]) and on () replication_flow_healthy');
+	});
 is(series('replication_flow_healthy'), 'broken=0 good=0 slow=1', 'health');
 is(series('replication_table_inserts_total{flow="good"}'), 'good=1', 'changes');
 

@@ -101,7 +101,10 @@ my %rough_steps = (
 		$writers->start;
 	},
 	'a flow pauses' => sub { some_flow()->call('pause_flow')->wait_for_state('paused')->resume },
-	'a worker is ended' => sub { $target->sql('SELECT pg_terminate_backend(' . pick(some_flow()->worker_pids) . ')') });
+	'a worker is ended' => sub {
+		my $pid = wait_until('a worker', sub { pick($flows{logged}->worker_pids) });
+		$target->sql("SELECT pg_terminate_backend($pid)");
+	});
 
 my %calm_steps = (
 	'a column comes or goes' => sub {
