@@ -10,10 +10,10 @@ my $ROWS = 20_000;
 my $HAS_ICU = q{SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'};
 my $COLLATION = (grep { !$_->database('postgres')->sql($HAS_ICU) } $source_server, $target_server) ? 'C.utf8' : 'en-x-icu';
 
-# Returns when a small part is loaded.  The keys sort unlike the rows' places.
+# Returns when a small part is loaded, and the rest would take 17 seconds.  The keys sort unlike the rows' places.
 sub flow_amid_load ($name, $capture, %options)
 {
-	my $flow = new_flow($name, capture => $capture, max_load_rate => 8000, %options);
+	my $flow = new_flow($name, capture => $capture, max_load_rate => 2000, %options);
 	$flow->source->sql(<<~"SQL");
 		CREATE TABLE keyed (id text COLLATE "$COLLATION" PRIMARY KEY, n int, pad text) WITH (autovacuum_enabled = off);
 		CREATE INDEX ON keyed (n);
@@ -43,7 +43,7 @@ sub ends_exact ($flow, $name)
 {
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	$flow->is($flow->status('count(*) > 0', 'load_progress'), 't', 'the load was still under way');
-	$flow->converges($name);
+	$flow->call('alter_flow', reset => ['max_load_rate'])->converges($name);
 	return $flow->finish;
 }
 

@@ -6,7 +6,7 @@ use Replication::Test;
 use Test::More;
 
 my ($source_server) = start_servers(
-	source => "wal_sender_timeout = '2s'",
+	source => "wal_sender_timeout = '4s'",
 	target => "shared_buffers = '16MB'\nreplication.window_memory = '4MB'");
 
 my $WIDE_ROWS = q{INSERT INTO %s SELECT n, repeat(md5(n::text), 16) FROM generate_series(1, %d) n;};
@@ -44,7 +44,7 @@ sub outlast_sender_timeout ($flow)
 {
 	my $start = $flow->source->sql('SELECT now()');
 	return $flow->source->wait_for(
-		"SELECT now() > timestamptz '$start' + 2 * current_setting('wal_sender_timeout')::interval");
+		"SELECT now() > timestamptz '$start' + 1.1 * current_setting('wal_sender_timeout')::interval");
 }
 
 sub peak_megabytes ($pid)

@@ -7,7 +7,6 @@ use Test::More;
 my ($source_server, $target_server) = start_servers(target => <<~'CONF');
 	replication.max_peek_size = '64MB'
 	replication.window_memory = '256kB'
-	replication.source_timeout = '4s'
 	CONF
 
 my $PEEK = 'pg_logical_slot_peek_binary_changes';
@@ -46,6 +45,14 @@ sub peeks ($flow) { return count_in_log($flow, "statement: .*COPY .*${PEEK}[(]'r
 sub heads ($flow) { return count_in_log($flow, 'starting logical decoding for slot "\w+_head"') }
 sub wal_end ($flow) { return $flow->source->sql('SELECT pg_current_wal_lsn()') }
 sub gaps ($flow) { return $flow->status(q{count(*) FILTER (WHERE event = 'gap')}, 'events') }
+
+# The source must answer within a quarter of source_timeout, so that is short only while $meanwhile runs.
+sub impatiently ($meanwhile)
+{
+	$target_server->configure('replication.source_timeout' => '4s');
+	$meanwhile->();
+	return $target_server->configure('replication.source_timeout' => '5min');
+}
 
 # Returns the session that keeps a query of the flow's waiting for $catalog.
 sub resume_until_locked ($flow, $catalog, $query)
@@ -136,16 +143,14 @@ sub resume_until_midway ($flow)
 	# Only the decoder reads this catalog.
 	write_backlog($flow->pause);
 	my $holder = resume_until_locked($flow, 'pg_publication_namespace', $PEEK);
-	wait_until('the query to be cancelled', sub { count_in_log($flow, 'ERROR: .*due to user request') });
+	impatiently(sub { wait_until('the query to be cancelled', sub { count_in_log($flow, 'ERROR: .*due to user request') }) });
 	$holder->quit;
 	$flow->converges('so is one that takes too long');
 
-	$target_server->configure('replication.source_timeout' => '5min');
 	write_backlog($flow->pause);
 	$holder = resume_until_locked($flow, 'pg_publication_namespace', $PEEK);
 	$flow->pause->is(count_in_log($flow, 'ERROR: .*due to user request'), 2, 'a pause cancels the query');
 	$holder->quit;
-	$target_server->configure('replication.source_timeout' => '4s');
 	$flow->resume->converges('and loses nothing');
 	$flow->finish;
 }
@@ -176,7 +181,8 @@ sub resume_until_midway ($flow)
 	$proxy->freeze_after(400_000);
 	$flow->resume;
 	$proxy->wait_until_frozen;
-	$flow->wait_for_state('retrying')->is(peeks($flow), 1, 'a link that goes silent amid the answer is noticed');
+	impatiently(sub { $flow->wait_for_state('retrying') });
+	$flow->is(peeks($flow), 1, 'a link that goes silent amid the answer is noticed');
 	$proxy->cut;
 	$proxy->mend;
 	$flow->converges('and the rest arrives');

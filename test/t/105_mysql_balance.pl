@@ -56,7 +56,7 @@ sub keeps_balancing ($flow, $name)
 
 sub transfers ($server)
 {
-	my $flow = new_mysql_flow('bank', $server, max_load_rate => 10_000, load_workers => 2);
+	my $flow = new_mysql_flow('bank', $server, max_load_rate => 2000, load_workers => 2);
 	my ($source, $target_server) = ($flow->source, $flow->target->server);
 	$source->sql($BANK);
 	my $stop = start_writers($source);
@@ -65,7 +65,7 @@ sub transfers ($server)
 	$flow->is(
 		$flow->target->sql('SELECT count(DISTINCT table_id) FROM replication.load_tasks WHERE detail ~ $$>=.*<$$'),
 		2, 'integer and text keys are loaded in ranges');
-	keeps_balancing($flow->sync, 'after a load under writes');
+	keeps_balancing($flow->call('alter_flow', max_load_rate => 10_000)->sync, 'after a load under writes');
 	$flow->is($flow->events('reconcile') . $flow->events('mismatch'), '', 'which needed no mending');
 	for my $round (1 .. 2)
 	{
@@ -79,8 +79,8 @@ sub transfers ($server)
 	$target_server->crash_and_restart;
 	keeps_balancing($flow, 'after a crash of the target');
 
-	my $cut = new_mysql_flow('cut', $server, source => $source, max_load_rate => 10_000)->add_database->start;
-	$cut->wait_for_rows_loaded(1000 + int rand 5000);
+	my $cut = new_mysql_flow('cut', $server, source => $source, max_load_rate => 2000)->add_database->start;
+	$cut->wait_for_rows_loaded(1000 + int rand 2000);
 	$server->crash_and_restart;
 	$stop->(0);
 	$stop = start_writers($source);

@@ -142,7 +142,7 @@ for my $capture (captures())
 	$flow->add_schema('public')->start->sync;
 	chmod 0500, $lake->folder . '/public/t';
 	my $lsn = $flow->source->sql('INSERT INTO t VALUES (6); SELECT pg_current_wal_lsn()');
-	$flow->like($flow->target->error($flow->sync_text('2s')), qr/Permission denied/, 'a target that refuses');
+	$flow->like($flow->target->error($flow->sync_text), qr/Permission denied/, 'a target that refuses');
 	$flow->is($flow->source->sql(sprintf $confirmed, literal($lsn)), 'f', 'keeps the source from being told');
 
 	my $copy = $flow->pause->with(target => $flow->target->restored_copy);

@@ -95,7 +95,7 @@ subtest 'changes are grouped by the time of their commit' => sub {
 };
 
 subtest 'crashes' => sub {
-	my $source = numbers('crashes', 3000);
+	my $source = numbers('crashes', 15_000);
 	my $lake = $disk->below('crashes', file_size => '16kB', file_age => 0);
 	my $flow = $lake->flow($source, $target, max_load_rate => 1000)->add_table('public.t')->start;
 

@@ -6,7 +6,7 @@ use Replication::Test::Page qw(run_page);
 use Replication::Test::Remote;
 use Test::More;
 
-my ($source_server, $hub_server) = start_servers(target => "wal_level = logical\nreplication.target_timeout = 1s");
+my ($source_server, $hub_server) = start_servers(target => 'wal_level = logical');
 my $remote_server = Replication::Test::Server->launch('remote');
 my $proxy = Replication::Test::Proxy->new($remote_server);
 
@@ -79,10 +79,11 @@ $flow->converges('nothing was lost or repeated');
 is($flow->events('gap') . $flow->events('reconciled'), '', 'and nothing had to be healed');
 
 $remote->sql(<<~'SQL');
-	CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1.5); RETURN NULL; END';
+	CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3); RETURN NULL; END';
 	CREATE TRIGGER slow AFTER UPDATE ON pgbench_branches EXECUTE FUNCTION slow();
 	ALTER TABLE pgbench_branches ENABLE ALWAYS TRIGGER slow;
 	SQL
+$hub_server->configure('replication.target_timeout' => '2s');
 my $retries = $flow->events('retrying');
 $source->sql(q{UPDATE pgbench_branches SET filler = 'slow'});
 is($flow->sync->events('retrying'), $retries, 'a target that works for longer than the timeout is waited for');
@@ -92,6 +93,7 @@ $source->sql(q{UPDATE pgbench_branches SET filler = 'silent'});
 $flow->wait_until('a silent target to be given up', sub { $flow->status('last_error') =~ /has not answered|no answer/ });
 $proxy->cut;
 $proxy->mend;
+$hub_server->configure('replication.target_timeout' => undef);
 $flow->converges('one that is silent is not');
 
 $flow->pause;
