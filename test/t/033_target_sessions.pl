@@ -30,6 +30,7 @@ sub held_lock ($flow)
 sub deadlock ($flow)
 {
 	my %holders;
+	my $log_size = length $flow->target->server->log_text;
 	for my $table (qw(a b))
 	{
 		my $session = $flow->target->session("SET deadlock_timeout = '1h'; BEGIN; SELECT FROM $table FOR UPDATE");
@@ -42,7 +43,7 @@ sub deadlock ($flow)
 	$holder->query_safe('SELECT FROM a, b FOR UPDATE');
 	$holder->quit;
 	$flow->converges('the window is tried again');
-	return $flow->like($flow->target->server->log_text, qr/deadlock detected|lock timeout/,
+	return $flow->like(substr($flow->target->server->log_text, $log_size), qr/deadlock detected|lock timeout/,
 		'after the worker gave way');
 }
 

@@ -133,6 +133,7 @@ subtest 'values that BigQuery cannot hold' => sub {
 	$mock->order(fault => { on => 'POST upload', forward => 1, status => 403, reason => 'quotaExceeded', times => 1 });
 	$flow->source->sql(q{SET TimeZone = 'UTC';} . $inserts->(200, @bad, [ n => 1 ]));
 	$flow->sync;
+	is($mock->order('struck'), 1, 'a job is refused after it has run');
 	is_deeply(column_of('unfit.t', 'n'), [ $most, $least, '0.5' . '0' x 37, 1 ], 'all that fits arrives');
 	is($flow->status('count(*)', 'rejects'), 2 * @bad, 'the rest is in quarantine');
 	$flow->source->sql(q{UPDATE t SET d = 'infinity' WHERE id = 1; DELETE FROM t WHERE id = 1});

@@ -78,6 +78,7 @@ subtest 'lost replies and crashes' => sub {
 	$mock->order(fault => { on => 'PATCH', forward => 1, cut => 1, times => 1 });
 	$flow->source->sql('ALTER TABLE t ADD w int; UPDATE t SET w = 1');
 	$mock->replays($flow, 'nor is a column added twice', 't');
+	is($mock->order('struck'), 1, 'though its reply was lost');
 
 	for my $step ([ 'POST upload', 0 ], [ 'POST upload', 1 ], [ 'GET jobs/', 1, skip => 1 ])
 	{
@@ -137,6 +138,7 @@ subtest 'refusals' => sub {
 		$mock->order(fault => { on => 'POST upload', times => 1, %$fault });
 		change($flow);
 		$mock->replays($flow, "status $fault->{status} passes", 't');
+		is($mock->order('struck'), 1, 'and was met');
 	}
 	for my $case (
 		[ qr/accessDenied/, status => 403, reason => 'accessDenied', echo => 1 ],
@@ -157,7 +159,7 @@ subtest 'refusals' => sub {
 
 subtest 'logins' => sub {
 	$mock->requests;
-	$mock->order(tokens => { seconds => 2 });
+	$mock->order(tokens => { seconds => 8 });
 	change($flow);
 	$flow->sync;
 	is(scalar(grep { / 401$/ } $mock->requests), 1, 'a revoked token is replaced');
@@ -178,6 +180,7 @@ subtest 'logins' => sub {
 	$target->sql(sprintf $set_key, literal($mock->key));
 	$mock->order(fault => { on => 'POST token', status => 503, times => 1 });
 	$mock->replays($flow->resume, 'the right one goes on', 't');
+	is($mock->order('struck'), 1, 'past a login that fails once');
 
 	my $said = $target_server->log_text =~ s/^.*(?:statement|STATEMENT):.*(?:\n\t.*)*//gmr;
 	unlike($said, qr/secret-|assertion=|PRIVATE KEY/, 'no secret is in the log');

@@ -53,8 +53,8 @@ for my $capture (captures())
 	$flow->add_schema('public')->start->converges('the load');
 	$flow->is($flow->differences([ $COLUMNS, $COLUMNS ], [ $LABELS, $LABELS ]), '', 'types and collations are created');
 	$flow->is(
-		$flow->remote->sql(q{SELECT string_agg(indexname, ' ' ORDER BY 1) FROM pg_indexes WHERE tablename = 'orders'}),
-		'orders_pkey orders_amount_idx',
+		$flow->remote->sql(q{SELECT string_agg(indexname, ' ' ORDER BY indexname) FROM pg_indexes WHERE tablename = 'orders'}),
+		'orders_amount_idx orders_pkey',
 		'and the key and indexes');
 
 	$flow->source->sql(q{UPDATE "Odd ""one""" SET "user" = 'ADA' WHERE "user" = 'ada'; UPDATE "Odd ""one""" SET s = 'empty'});
