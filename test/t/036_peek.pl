@@ -179,9 +179,12 @@ sub resume_until_midway ($flow)
 	my $flow = synced_flow('silent', via => $proxy)->pause;
 	write_backlog($flow);
 	$proxy->freeze_after(400_000);
-	$flow->resume;
-	$proxy->wait_until_frozen;
-	impatiently(sub { $flow->wait_for_state('retrying') });
+	impatiently(
+		sub {
+			$flow->resume;
+			$proxy->wait_until_frozen;
+			$flow->wait_for_state('retrying');
+		});
 	$flow->is(peeks($flow), 1, 'a link that goes silent amid the answer is noticed');
 	$proxy->cut;
 	$proxy->mend;
