@@ -99,8 +99,8 @@ repl_route_may_overlap(const Route *route)
 }
 
 /* No row could be found again by such a key. */
-static void
-refuse_null_key(const Route *route, const Row *row)
+void
+repl_route_refuse_null_key(const Route *route, const Row *row)
 {
 	for (int i = 0; i < route->layout->nkeys; i++)
 		if (row->nulls[route->layout->keys[i]])
@@ -121,7 +121,7 @@ transform_image(Intake *intake, const Cell *cells, RowPart part, Row *row)
 	if (!repl_transform_row(route->transform, cells, part, row))
 		return NULL;
 	if (!route->transform->key_is_unique)
-		refuse_null_key(route, row);
+		repl_route_refuse_null_key(route, row);
 	if (route->table->target_kind == TARGET_RECORDS)
 		repl_outlet_vet_row(route, row);
 	return row;

@@ -65,9 +65,8 @@ repl_table_needs_every_change(const FlowTable *table)
 static inline bool
 repl_table_needs_backlog(const FlowTable *table)
 {
-	return repl_table_needs_every_change(table) ||
-		   (table->target_kind == TARGET_LOCAL &&
-			(table->write_mode == WRITE_SOFT_DELETE || repl_table_retains_rows(table)));
+	return repl_table_needs_every_change(table) || table->write_mode == WRITE_SOFT_DELETE ||
+		   repl_table_retains_rows(table);
 }
 
 /* A row that the source deletes belongs on such a target, so its reject is all that tells of it. */
@@ -166,6 +165,7 @@ extern int repl_route_take_blame(void);
 
 /* True if the table's changes can be netted by key; else they are tallied as whole images. */
 extern bool repl_route_nets(const Route *route);
+extern void repl_route_refuse_null_key(const Route *route, const Row *row);
 /*
  * True if the source cannot share a snapshot, and the table may yet be loaded in ranges.  Each is
  * then read at a time of its own, and the changes since the earliest are laid over them all.

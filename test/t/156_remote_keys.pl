@@ -1,4 +1,4 @@
-# Keys that another PostgreSQL compares otherwise than by their bytes, or does not keep unique.
+# Keys that another PostgreSQL compares otherwise than by their bytes, or does not keep unique; and rows that it retains.
 use v5.36;
 use Replication::Test;
 use Replication::Test::Remote;
@@ -96,8 +96,46 @@ sub unguarded_keys ()
 	return $flow->finish;
 }
 
+# A reconcile cannot bring the rows that the source has deleted.
+sub kept_rows_around_ddl ($capture)
+{
+	my $flow = remote_flow('archive', 'CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)',
+		'SELECT', capture => $capture);
+	my $rows = q{SELECT string_agg(id || ':' || n, ' ' ORDER BY id) FROM t};
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->pause->source->sql(<<~'SQL');
+		INSERT INTO t VALUES (2, 0); UPDATE t SET n = 5; DELETE FROM t; ALTER TABLE t ADD m int DEFAULT 7;
+		INSERT INTO t VALUES (3, 3), (4, 4), (5, 5); DELETE FROM t WHERE id = 3
+		SQL
+	$flow->is($flow->resume->sync->remote->sql($rows), '1:5 2:5 3:3 4:4 5:5', 'rows that came and went around DDL are kept');
+
+	$flow->pause->source->sql(
+		'ALTER TABLE t ADD o int; UPDATE t SET n = 99999; ALTER TABLE t ALTER n TYPE int2 USING 1');
+	$flow->is($flow->resume->sync->remote->sql($rows), '1:5 2:5 3:3 4:1 5:1', 'a reconcile stands for values that a new type refuses');
+	return $flow->finish;
+}
+
+sub kept_rows_and_new_shapes ()
+{
+	my $flow = remote_flow('rekeyed', 'CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0)',
+		'CREATE TABLE t (id int, n int CHECK (n >= 0))');
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->source->sql('UPDATE t SET n = -1 WHERE id = 2');
+	$flow->fails_with(qr/violates check constraint/, 'a change that the target refuses');
+	$flow->call('alter_table', source_table => 't', projection => 'id, abs(n) AS n')->resume;
+	$flow->converges('is mended by a projection', [ 'SELECT id, abs(n) FROM t', 'TABLE t' ]);
+
+	$flow->call('alter_table', source_table => 't', projection => '*')->source->sql('UPDATE t SET n = 0');
+	$flow->sync->call('pause_table', source_table => 't')->source->sql('UPDATE t SET n = 1; DELETE FROM t');
+	$flow->sync->source->sql('ALTER TABLE t DROP CONSTRAINT t_pkey, ADD k serial PRIMARY KEY');
+	$flow->sync->call('resume_table', source_table => 't')->sync;
+	$flow->is($flow->remote->sql('SELECT array_agg(id ORDER BY id) FROM t'), '{1,2}', 'kept rows outlast changes that predate the key');
+	$flow->like($flow->events('gap'), qr/the reconcile stands for/, 'which count as a gap');
+	return $flow->finish;
+}
+
 respelled_keys();
 coarser_key(@$_) for @CASELESS_TYPES;
 coarser_key_with_cascade();
 unguarded_keys();
+kept_rows_around_ddl($_) for captures();
+kept_rows_and_new_shapes();
 done_testing();

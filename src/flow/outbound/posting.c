@@ -97,6 +97,12 @@ send_row(Posting *posting, const Row *row, Stamp stamp)
 static void
 append_record(Posting *posting, Change change, Stamp stamp)
 {
+	const FlowTable *table = posting->route->table;
+	const Row *row = change.new_row != NULL ? change.new_row : change.old_row;
+
+	/* A queued change may predate the key, and would then stand for all kept rows that do. */
+	if (row != NULL && table->target_kind == TARGET_REMOTE_TABLES && repl_table_retains_rows(table))
+		repl_route_refuse_null_key(posting->route, row);
 	if (posting->chunk.data == NULL)
 		initStringInfo(&posting->chunk);
 	repl_chunk_add(&posting->chunk, posting->route->layout, &change, stamp);

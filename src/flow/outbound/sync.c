@@ -80,7 +80,8 @@ repl_outlet_seal_earlier(Route *route, OutletSync how)
 
 	if (how == OUTLET_RECONCILE && !repl_table_retains_rows(table))
 		repl_outbox_discard(table->id);
-	if (how == OUTLET_RELOAD && table->progress.intact && table->progress.snapshot != NULL)
+	else if ((how == OUTLET_RECONCILE || how == OUTLET_RELOAD) && table->progress.intact &&
+			 table->progress.snapshot != NULL)
 		post_queue(route);
 	/* Without a key, the rows that are sent again could not replace the earlier ones. */
 	if (how == OUTLET_RELOAD && (!repl_table_retains_rows(table) || route->layout->nkeys == 0))
