@@ -159,17 +159,20 @@ subtest 'a wait for the brokers can be interrupted' => sub {
 
 subtest 'a broker that is silent' => sub {
 	$server->configure('replication.target_timeout' => '500ms');
-	$kafka->order(late => 1, 1500);
-	retries_with(qr/no answer for 500 ms/, 'is retried');
-	follows($flow, 'what it had stored can be told from the repeat');
+	my $before = length $flow->events('retrying');
+	$kafka->order(late => 1, 50_000);
+	$source->sql($CHURN);
+	$flow->wait_until('a retry', sub { length($flow->events('retrying')) > $before });
+	$flow->like($flow->events('retrying'), qr/no answer for 500 ms/, 'is retried');
 	$server->configure('replication.target_timeout' => undef);
+	follows($flow, 'what it had stored can be told from the repeat');
 };
 
 subtest 'crashes' => sub {
 	my $count = values_of('shop.public.orders')->@*;
-	$kafka->order(late => $_, 3000) for 1 .. 3;
+	$kafka->order(late => $_, 50_000) for 1 .. 3;
 	start_to_ship();
-	wait_until('messages to be stored', sub { values_of('shop.public.orders')->@* > $count });
+	wait_until('messages to be stored', sub { values_of('shop.public.orders')->@* >= $count + 40 });
 	$server->kill_and_restart(($flow->worker_pids)[0]);
 	follows($flow, 'between sending and the reply');
 	cmp_ok(scalar values_of('shop.public.orders')->@*, '>', $count + 56, 'messages were repeated');
@@ -189,9 +192,10 @@ subtest 'crashes' => sub {
 		CREATE TABLE big (id int PRIMARY KEY, note text);
 		INSERT INTO big SELECT n, md5(n::text) FROM generate_series(1, 4000) n;
 		SQL
-	$flow->call('alter_flow', max_load_rate => 1500);
+	$flow->call('alter_flow', max_load_rate => 200);
 	wait_until('a part of the load', sub { values_of('shop.public.big')->@* });
 	$server->crash_and_restart;
+	cmp_ok(scalar values_of('shop.public.big')->@*, '<', 4000, 'a load is cut');
 	$source->sql('DELETE FROM big WHERE id % 2 = 0');
 	replays($flow->call('alter_flow', reset => ['max_load_rate']), 'in a load', 'big');
 };

@@ -55,11 +55,11 @@ sub test_retention (%options)
 
 sub test_no_retention ($capture)
 {
-	my $flow = stream_flow('unkept', 'none', capture => $capture, write_mode => 'append', max_load_rate => 2000);
+	my $flow = stream_flow('unkept', 'none', capture => $capture, write_mode => 'append', max_load_rate => 100);
 	$flow->start->wait_for_state('loading');
 	$flow->target->wait_for('SELECT count(*) > 0 FROM replication.load_tasks');
 	$target_server->crash_and_restart;
-	agrees($flow, 'a load that a crash has cut');
+	agrees($flow->call('alter_flow', reset => ['max_load_rate']), 'a load that a crash has cut');
 	$flow->source->sql(sales(2001, 2100));
 	agrees($flow, 'changes');
 

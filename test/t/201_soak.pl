@@ -102,7 +102,7 @@ my %rough_steps = (
 	},
 	'a flow pauses' => sub { some_flow()->call('pause_flow')->wait_for_state('paused')->resume },
 	'a worker is ended' => sub {
-		my $pid = wait_until('a worker', sub { pick($flows{logged}->worker_pids) });
+		my $pid = wait_until('a worker', sub { pick(some_flow()->worker_pids) });
 		$target->sql("SELECT pg_terminate_backend($pid)");
 	});
 
