@@ -327,8 +327,7 @@ moving_condition(const Script *script)
 	return each_column(writer, identity_change, " OR ");
 }
 
-/* A row that is not there is inserted.  Where no key has two rows, a count tells if there is one.
- */
+/* A row that is not there is inserted.  If keys are unique, a count tells whether there is one. */
 static void
 add_updates(Script *script, const char *changes)
 {

@@ -209,8 +209,7 @@ begin_statement(const char *verb, const Slice *slice)
 	return sql;
 }
 
-/* A repair asks all shards, since nothing keeps a shard's rows within the bounds of its partition.
- */
+/* A repair asks all shards, since nothing keeps their rows within their partitions' bounds. */
 static void
 delete_by(const Slice *slice, const List *columns)
 {
