@@ -89,6 +89,7 @@ parse_column(TypeCatalog *types, JsonbContainer *object, SourceColumn *column)
 	column->not_null = repl_document_flag(object, "not_null");
 	column->binary = type->binary;
 	column->may_be_unsent = repl_document_flag(object, "may_be_unsent");
+	column->is_rewritten = false;
 	column->remedy = repl_document_optional_text(object, "remedy");
 	column->generated = repl_document_optional_text(object, "generated");
 	repl_document_require(column->id > 0, "id");
