@@ -109,12 +109,17 @@ repl_rejects_clear_until(int table, TimestampTz time)
 		  repl_number(table), repl_time(time));
 }
 
+/* It groups, as a join would be a nested loop while the statistics know of few rejects. */
 void
 repl_rejects_clear_keys(int table, TimestampTz time, List *keys)
 {
-	repl_query_datums("DELETE FROM replication.rejected_rows"
-					  " WHERE table_id = $1 AND (time < $2 OR row_data IS NOT NULL)"
-					  " AND regexp_replace(key, '[)], was [(].*', ')') IN (SELECT unnest($3))",
+	repl_query_datums("DELETE FROM replication.rejected_rows WHERE id = ANY (ARRAY("
+					  " SELECT unnest(array_agg(id) FILTER (WHERE id IS NOT NULL)) FROM ("
+					  "  SELECT id, regexp_replace(key, '[)], was [(].*', ')') AS key"
+					  "  FROM replication.rejected_rows"
+					  "  WHERE table_id = $1 AND (time < $2 OR row_data IS NOT NULL)"
+					  "  UNION ALL SELECT NULL, unnest($3)) k"
+					  " GROUP BY key COLLATE \"C\" HAVING bool_or(id IS NULL)))",
 					  3, (Oid[]){INT4OID, TIMESTAMPTZOID, TEXTARRAYOID},
 					  (Datum[]){Int32GetDatum(table), TimestampTzGetDatum(time),
 								PointerGetDatum(strlist_to_textarray(keys))},

@@ -15,6 +15,7 @@ struct RejectSweep
 	const Route *route;
 	TimestampTz time;
 	MemoryContext context; /* of the keys */
+	MemoryContext scratch;
 	List *source_keys;
 	List *target_keys;
 };
@@ -26,7 +27,8 @@ repl_sweep_begin(const Route *route, TimestampTz time)
 
 	*sweep = (RejectSweep){
 		route, time,
-		.context = repl_context_create(CurrentMemoryContext, "replication reject keys")};
+		.context = repl_context_create(CurrentMemoryContext, "replication reject keys"),
+		.scratch = repl_context_create(CurrentMemoryContext, "replication reject key")};
 	return sweep;
 }
 
@@ -62,6 +64,12 @@ repl_sweep_source_key(RejectSweep *sweep, const char *key)
 void
 repl_sweep_target_row(RejectSweep *sweep, const Row *row)
 {
-	if (!repl_table_retains_rows(sweep->route->table))
-		add_key(sweep, &sweep->target_keys, repl_row_describe_key(sweep->route->layout, row));
+	if (repl_table_retains_rows(sweep->route->table))
+		return;
+
+	MemoryContext caller = MemoryContextSwitchTo(sweep->scratch);
+
+	add_key(sweep, &sweep->target_keys, repl_row_describe_key(sweep->route->layout, row));
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(sweep->scratch);
 }

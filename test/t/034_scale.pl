@@ -7,7 +7,7 @@ use Test::More;
 
 my ($source_server) = start_servers(
 	source => "wal_sender_timeout = '4s'",
-	target => "shared_buffers = '16MB'\nreplication.window_memory = '4MB'");
+	target => "shared_buffers = '16MB'\nreplication.window_memory = '4MB'\nreplication.comparison_interval = '1s'");
 
 my $WIDE_ROWS = q{INSERT INTO %s SELECT n, repeat(md5(n::text), 16) FROM generate_series(1, %d) n;};
 
@@ -73,6 +73,28 @@ sub huge_transaction ($capture)
 	$flow->converges('it arrives though the target was blocked for longer than wal_sender_timeout');
 	unlike($source_server->log_text, qr/due to replication timeout/, 'without a restart of the stream');
 	cmp_ok(max(map { peak_megabytes($_) } $flow->worker_pids) // 'inf', '<', 100, 'memory stays bounded');
+	return $flow->finish;
+}
+
+# A reconcile looks for the rejects that it makes up for, and then waits to write a row.
+sub many_rejects ()
+{
+	my $flow = new_flow('rejects', capture => 'compare', on_error => 'quarantine');
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE t (id int PRIMARY KEY, n text);
+		INSERT INTO t SELECT generate_series(1, 100000), '1' UNION ALL SELECT 0, 'x'
+		SQL
+	$flow->add_table('t', write_mode => 'soft_delete', projection => 'id, n::int')->start->sync->pause;
+	$flow->target->sql(
+		'ALTER TABLE replication.rejected_rows SET (autovacuum_enabled = off); ANALYZE replication.rejected_rows');
+	$flow->source->sql(q{UPDATE t SET n = 'x' WHERE id % 10 = 1; UPDATE t SET n = '2' WHERE id = 2});
+
+	my $holder = $flow->target->session('BEGIN; SELECT FROM t WHERE id = 2 FOR UPDATE');
+	$flow->resume->wait_for_blocker;
+	cmp_ok(max(map { peak_megabytes($_) } $flow->worker_pids) // 'inf', '<', 100, 'a reject does not make memory grow');
+	$holder->quit;
+	$flow->is($flow->sync->sync->target->sql('SELECT count(*) FROM replication.rejects'),
+		10_001, 'nor do many that the statistics lack hold it up');
 	return $flow->finish;
 }
 
@@ -145,6 +167,7 @@ sub impatient_role ($capture)
 
 idle_source() if grep { $_ eq 'log' } captures();
 many_triggers() if grep { $_ eq 'trigger' } captures();
+many_rejects();
 for my $capture (captures())
 {
 	$_->($capture) for \&huge_transaction, \&long_life, \&impatient_role;
