@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+
 #include "flow/route.h"
 #include "target/table/ddl/portable.h"
 
@@ -19,6 +21,20 @@ reads_rewritten(const Route *route, int column, const SourceTable *now)
 		if (now->columns[list_nth_int(inputs, i)].is_rewritten)
 			return true;
 	return false;
+}
+
+/* A wider type takes each value as it is; if a source has changed them as well, it says so. */
+static bool
+holds_same_values(const LayoutColumn *former, const LayoutColumn *column)
+{
+	Oid from = former->type;
+	Oid to = column->type;
+
+	if (from == to && former->typmod == column->typmod)
+		return true;
+	if ((from == VARCHAROID || from == TEXTOID) && (to == VARCHAROID || to == TEXTOID))
+		return column->typmod < 0 || (former->typmod >= 0 && former->typmod < column->typmod);
+	return (from == INT2OID || from == INT4OID) && (to == INT4OID || to == INT8OID);
 }
 
 void
@@ -38,8 +54,7 @@ repl_route_raise_doubts(Route *route, const Layout *before, const SourceTable *n
 			column->doubt = DOUBT_ADDED;
 		else if (former->doubt != DOUBT_NONE)
 			column->doubt = former->doubt;
-		else if (former->type != column->type || former->typmod != column->typmod ||
-				 reads_rewritten(route, i, now) ||
+		else if (!holds_same_values(former, column) || reads_rewritten(route, i, now) ||
 				 ((former->source_id == 0 || column->source_id == 0) &&
 				  !repl_transform_writes_alike(route->transform, column->name,
 											   planned->shape.projection, table->shape.projection)))

@@ -77,6 +77,7 @@ my @REFUSED = (
 	[ q{or a domain's}, "1e-3\n", qr/would be rounded/, '', 'price cents' ],
 	[ q{or a time's}, "2024-03-04 10:00:00.5\n", qr/would be rounded/, '', 'at timestamp(0)' ],
 	[ 'a short year', "03/04/24\n", qr{"03/04/24" does not show.*line 1}, '', 'day date' ],
+	[ 'one without marks', "20240304\n030424\n", qr{"030424" does not show.*line 2}, '', 'day date' ],
 	[ 'one with a time', "04-Mar-24 10:00:00.1234+0100\n", qr/does not show/, '', 'at timestamptz' ],
 	[ 'an empty line in one column', "a\n\nb\n", qr/a null or no row.*line 2/, '', 'line text' ]);
 
@@ -153,6 +154,17 @@ sub program ()
 	return $flow->is(rows_of('piped_copy.t'), $CLEAN, 'before a row is lost');
 }
 
+sub archived ()
+{
+	my $flow = file_flow('archived');
+	$target->sql(declaration($flow, 'archived', [ '', "1,a\n", '', '', 'id int, kind text' ]));
+	$flow->add_table('archived.archived', key => '{id}', on_delete => 'ignore')->start->sync->pause;
+	$target->sql('ALTER FOREIGN TABLE archived.archived ALTER id TYPE bigint');
+	save_file('archived.csv', "3000000000,a\n");
+	$flow->resume->sync->is(rows_of('archived_copy.archived'), '(1,a) (3000000000,a)', 'a wider key changes no retained row');
+	return $flow->drop;
+}
+
 sub as_a_query ()
 {
 	my $flow = file_flow('asked');
@@ -177,5 +189,6 @@ as_saved();
 ambiguous();
 as_copy_writes();
 program();
+archived();
 as_a_query();
 done_testing();

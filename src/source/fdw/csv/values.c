@@ -15,6 +15,7 @@
 
 #define DIGITS "0123456789"
 #define YEAR_DIGITS 4
+#define SHORT_DATE_DIGITS 6
 #define GROUP_DIGITS 3
 #define MONTHS 12
 #define DATE_HINT                                                                                  \
@@ -207,7 +208,7 @@ repl_csv_refuse_doubt(const CsvType *type, const char *text)
 			"Read the column as text, and convert it in a projection with replace(). If all its numbers have decimal points, it is enough to set the option delimiter."));
 }
 
-/* Within a time, the digits of a fraction or an offset are no year. */
+/* Six digits are 030424.  Within a time, those of a fraction or an offset are no year. */
 static void
 require_full_year(const char *text)
 {
@@ -216,9 +217,12 @@ require_full_year(const char *text)
 
 	for (const char *at = first; *at != '\0'; at += strcspn(at, DIGITS))
 	{
-		if (count_digits(at) >= YEAR_DIGITS && (time == NULL || at < time || at[-1] == ' '))
+		int count = count_digits(at);
+
+		if (count >= YEAR_DIGITS && (count != SHORT_DATE_DIGITS || at[count] == '-') &&
+			(time == NULL || at < time || at[-1] == ' '))
 			return;
-		at += count_digits(at);
+		at += count;
 	}
 	if (*first != '\0')
 		ereport(ERROR, errcode(ERRCODE_BAD_CSV),
@@ -256,7 +260,7 @@ repl_csv_value(CsvType *type, char *text, int64 line)
 
 	Datum value = InputFunctionCall(&type->input, text, type->parameter, type->typmod);
 
-	if (text != NULL && type->has_year && count_digits(text) < YEAR_DIGITS)
+	if (text != NULL && type->has_year && count_digits(text) != YEAR_DIGITS)
 		require_full_year(text);
 	if (text != NULL && type->may_round)
 		require_unrounded(type, text, value);
