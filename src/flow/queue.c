@@ -27,8 +27,9 @@ typedef struct Replay
 	bool has_gap;
 	bool gives_up; /* later changes may not fit, and a reconcile will bring their effect */
 	Counts counts;
-	Route *lenient;	  /* if the changes from after a new column are replayed apart */
-	bool wants_later; /* and it is their turn */
+	MemoryContext home;
+	Route *lenient;	   /* if the rows have columns that the target's have yet to get */
+	Bitmapset *unseen; /* those of them in which no change has had a value so far */
 } Replay;
 
 typedef struct Draining
@@ -69,20 +70,34 @@ is_wanted(const Replay *replay, uint64 transaction)
 }
 
 static bool
-has_added_value(const Layout *layout, const Row *row)
+has_value(const Row *row, int column)
 {
-	for (int i = 0; row != NULL && i < layout->ncolumns; i++)
-		if (layout->columns[i].doubt == DOUBT_ADDED && !row->nulls[i])
-			return true;
-	return false;
+	return row != NULL && !row->nulls[column];
 }
 
-static bool
-has_its_turn(const Replay *replay, const Change *change)
+/*
+ * Images from before and after a column was added would not cancel, and a row without a key would
+ * stay in both forms.  So the earlier changes are written when the column's first value shows.
+ */
+static void
+part_at_new_column(Replay *replay, const Change *change)
 {
-	return replay->lenient == NULL ||
-		   replay->wants_later == (has_added_value(&replay->lenient->stored, change->old_row) ||
-								   has_added_value(&replay->lenient->stored, change->new_row));
+	bool shows = false;
+
+	for (int i = -1; (i = bms_next_member(replay->unseen, i)) >= 0;)
+		if (has_value(change->old_row, i) || has_value(change->new_row, i))
+		{
+			replay->unseen = bms_del_member(replay->unseen, i);
+			shows = true;
+		}
+	if (!shows)
+		return;
+
+	MemoryContext caller = MemoryContextSwitchTo(replay->home);
+
+	repl_delivery_finish(replay->delivery);
+	replay->delivery = repl_delivery_begin(replay->lenient, DELIVER_CHANGES);
+	MemoryContextSwitchTo(caller);
 }
 
 static void
@@ -95,8 +110,9 @@ replay_change(void *arg, const Change *change, Stamp stamp)
 		replay->transaction = stamp.transaction;
 		replay->wanted = is_wanted(replay, stamp.transaction);
 	}
-	if (!replay->wanted || replay->gives_up || !has_its_turn(replay, change))
+	if (!replay->wanted || replay->gives_up)
 		return;
+	part_at_new_column(replay, change);
 	repl_counts_add(&replay->counts, change, stamp);
 	repl_delivery_add(replay->delivery, change, stamp);
 }
@@ -137,28 +153,26 @@ read_queue(Replay *replay)
 	MemoryContextDelete(scratch);
 }
 
-/* A copy that finds rows without regard to the columns that they have yet to get; or NULL. */
-static Route *
-overlook_added_columns(const Route *route)
+/* The lenient route finds rows without regard to the columns that they have yet to get. */
+static void
+overlook_added_columns(Replay *replay)
 {
+	const Route *route = replay->route;
+
 	if (route->stored.nkeys > 0 || route->table->write_mode != WRITE_MIRROR ||
 		route->outlet != NULL || !repl_table_retains_rows(route->table))
-		return NULL;
+		return;
 
 	Route *lenient = memcpy(palloc(sizeof(Route)), route, sizeof(Route));
 
 	lenient->stored = repl_route_layout_without(route, DOUBT_ADDED);
 	lenient->target.layout = &lenient->stored;
+	replay->lenient = lenient;
 	for (int i = 0; i < lenient->stored.ncolumns; i++)
 		if (lenient->stored.columns[i].doubt == DOUBT_ADDED)
-			return lenient;
-	return NULL;
+			replay->unseen = bms_add_member(replay->unseen, i);
 }
 
-/*
- * Where a column was added, images from before and after that would not cancel, and a row without
- * a key would stay in both forms.  So the earlier changes are written first.
- */
 Replayed
 repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 {
@@ -167,16 +181,10 @@ repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 	Replay replay = {route, snapshot,
 					 .delivery =
 						 repl_delivery_begin(route, overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES),
-					 .lenient = overlook_added_columns(route)};
+					 .home = CurrentMemoryContext};
 
+	overlook_added_columns(&replay);
 	read_queue(&replay);
-	if (replay.lenient != NULL && !replay.gives_up)
-	{
-		repl_delivery_finish(replay.delivery);
-		replay.delivery = repl_delivery_begin(replay.lenient, DELIVER_CHANGES);
-		replay.wants_later = true;
-		read_queue(&replay);
-	}
 	if (replay.gives_up)
 		return (Replayed){.has_gap = true, .is_torn = repl_delivery_discard(replay.delivery)};
 

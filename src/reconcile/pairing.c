@@ -131,7 +131,7 @@ refuse(const Route *route, const Row *row)
 		errdetail("No unchanged key tells whether %s is a new row or one that the target has.",
 				  repl_row_describe_key(route->layout, row)),
 		errhint(
-			"Call alter_table with a key whose values have not changed, with a projection that gives the rows as they were, or with another target_table. Or give the target's rows their new values, and resume_flow. To go on with new changes only, pass load_type => 'delta_only'."));
+			"Call alter_table with a key whose values have not changed, with a projection that gives the rows as they were, or with another target_table. Or give the target's rows their new values, and resume_flow. If the key has kept its values after all, remove_table and add it again with on_existing_rows => 'keep'. To go on with new changes only, pass load_type => 'delta_only'."));
 }
 
 /* Rows that are alike may differ in a column that is not fed; then it matters which gets what. */

@@ -89,6 +89,64 @@ sub test_wider_key ()
 	return $flow->finish;
 }
 
+sub test_order_of_backlog ($capture)
+{
+	my $flow = new_flow('ordered', capture => $capture);
+	on_each($flow, 'CREATE TABLE t (n int); INSERT INTO t VALUES (1)', qw(ignored kept));
+	$flow->add_table('ignored', on_delete => 'ignore')->add_table('kept', on_existing_rows => 'keep');
+	on_each($flow->start->sync->pause, <<~'SQL', qw(ignored kept));
+		ALTER TABLE t ADD m int DEFAULT 7; UPDATE t SET n = 2, m = NULL; UPDATE t SET n = 3;
+		ALTER TABLE t ADD k int DEFAULT 8; UPDATE t SET n = 4
+		SQL
+	$flow->source->sql('TRUNCATE kept; INSERT INTO kept VALUES (5)');
+	holds($flow->resume, 'TABLE ignored', '(4,,8)', 'a row stays one through two new columns and a null');
+	holds($flow, 'TABLE kept', '(5,7,8)', 'and TRUNCATE keeps its place among them');
+	return $flow->finish;
+}
+
+sub test_ordinary_types ()
+{
+	my $flow = new_flow('ordinary');
+	my $uuid = '0cc175b9-c0f1-b6a8-31c3-99e269772661';
+	$flow->source->sql(<<~"SQL");
+		CREATE TABLE t (id text PRIMARY KEY, j json, at text, n text, day text, cents text);
+		INSERT INTO t VALUES (md5('a'), '{"a":1}', '2024-01-01T10:00', '1.5', '2024-01-01 10:00', '0.125');
+		SQL
+	$flow->add_table('t', write_mode => 'soft_delete')->start->sync->source->sql('DELETE FROM t');
+	$flow->sync->source->sql(<<~'SQL');
+		ALTER TABLE t ALTER id TYPE uuid USING id::uuid, ALTER j TYPE jsonb, ALTER at TYPE timestamp USING at::timestamp,
+			ALTER n TYPE numeric(9, 2) USING n::numeric, ALTER day TYPE date USING day::date,
+			ALTER cents TYPE numeric(9, 2) USING cents::numeric
+		SQL
+	holds($flow, q{SELECT id, j -> 'a', at::time, n FROM t}, "($uuid,1,10:00:00,1.50)", 'a text may be spelled anew');
+	holds($flow, 'SELECT day_old, cents_old FROM t', '("2024-01-01 10:00",0.125)', 'but is not cut or rounded');
+	return $flow->finish;
+}
+
+sub test_chance_match ()
+{
+	my $flow = new_flow('chance', capture => 'compare');
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)');
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->pause;
+	$flow->source->sql('ALTER TABLE t ALTER id TYPE bigint; DELETE FROM t; INSERT INTO t VALUES (2, 1)');
+	$flow->resume->fails_with($TWICE, 'a poll cannot tell a new row from one whose key was rewritten');
+	$flow->call('remove_table', source_table => 't')->add_table('t', on_delete => 'ignore', on_existing_rows => 'keep');
+	holds($flow->resume, 'TABLE t', '(1,1) (2,1)', 'until it is added again');
+	return $flow->finish;
+}
+
+sub test_formerly_generated ()
+{
+	my $flow = new_flow('generated', write_mode => 'append');
+	$flow->source->sql(q{CREATE TABLE t (id int PRIMARY KEY, g text GENERATED ALWAYS AS ('g') STORED, secret text)});
+	$flow->add_table('t', exclude_columns => '{secret}')->start->sync->pause->source->sql(<<~'SQL');
+		ALTER TABLE t ADD x int; INSERT INTO t (id, secret) VALUES (1, 'hidden');
+		ALTER TABLE t ALTER g DROP EXPRESSION; ALTER TABLE t RENAME secret TO private
+		SQL
+	holds($flow->resume, q{SELECT count(*) FROM t WHERE t::text ~ 'hidden'}, '(0)', 'no column is taken for an excluded one');
+	return $flow->finish;
+}
+
 sub test_replaced_column ()
 {
 	my $flow = new_flow('replaced');
@@ -197,8 +255,12 @@ sub test_rejects ($capture)
 
 for my $capture (captures())
 {
+	test_order_of_backlog($capture);
 	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_earlier_values, \&test_truncate, \&test_rejects;
 }
 test_wider_key();
+test_ordinary_types();
+test_chance_match();
+test_formerly_generated();
 test_replaced_column();
 done_testing();

@@ -76,14 +76,17 @@ map_column(Mapping *mapping, const Feed *feed, int position, const PgoutputColum
 			AllocSetContextCreate(CurrentMemoryContext, "replication cells", ALLOCSET_SMALL_SIZES);
 }
 
-/* Until one before it is dropped, a column has its place under whatever name it bore. */
+/*
+ * Until one before it is dropped, a column has its place under whatever name it bore.  But one that
+ * used to be generated was not sent, and its place then had the next, which may be a secret.
+ */
 static bool
 was_renamed(const Feed *feed, int position, const PgoutputColumn *columns, int ncolumns)
 {
 	SourceTable *table = feed->table;
 
-	return position < ncolumns && table->columns[position].id == position + 1 &&
-		   !repl_pg_facts(table)->partitioned &&
+	return !feed->hides_values && position < ncolumns &&
+		   table->columns[position].id == position + 1 && !repl_pg_facts(table)->partitioned &&
 		   !repl_description_has(table, columns[position].name);
 }
 

@@ -277,7 +277,25 @@ cast_text(const char *value, Oid from, Oid type)
 	return psprintf("%s%s::%s", value, has_cast ? "" : "::text", repl_ddl_type_name(to, -1));
 }
 
-/* Does each value come back from the new type?  The number 1.5 may do so as 1.50. */
+/* Spelling does not count: 1.5 may become 1.50, and a text that is parsed is printed anew. */
+static const char *
+cast_for_comparison(Oid former, Oid type)
+{
+	Oid base = getBaseType(type);
+	bool is_text = TypeCategory(former) == TYPCATEGORY_STRING || getBaseType(former) == JSONOID;
+
+	if (TypeCategory(former) == TYPCATEGORY_NUMERIC)
+		return "";
+	if (!is_text || TypeCategory(base) == TYPCATEGORY_STRING)
+		return "::text";
+	if (TypeCategory(base) == TYPCATEGORY_NUMERIC)
+		return "::text::numeric";
+	if (base == DATEOID || base == TIMESTAMPOID)
+		base = TIMESTAMPTZOID;
+	return psprintf("::text::%s::text", repl_ddl_type_name(base, -1));
+}
+
+/* Does each value come back from the new type? */
 static void
 try_round_trip(void *arg)
 {
@@ -288,7 +306,7 @@ try_round_trip(void *arg)
 	char *stored = psprintf("%s::%s", cast_text(name, former, column->type),
 							repl_ddl_type_name(column->type, column->typmod));
 	char *back = cast_text(stored, column->type, former);
-	const char *as = TypeCategory(former) == TYPCATEGORY_NUMERIC ? "" : "::text";
+	const char *as = cast_for_comparison(former, column->type);
 
 	retyping->is_harmless =
 		repl_sql_run("SELECT FROM %s AND %s%s <> %s%s LIMIT 1",
