@@ -27,6 +27,7 @@ my @READ = (
 	[ 'a line for Excel', "sep=;\n" . $FILE =~ tr/,/;/r, $CLEAN ],
 	[ 'titles', qq{"Best" prices\n"of\n2024",,\n\n$FILE}, $CLEAN, $SKIP ],
 	[ 'empty rows', "$FILE\n,,\n  \n" =~ s/^2/\n2/mr, $CLEAN ],
+	[ 'but for rows of nulls that were asked for', "$FILE\n,,\n", "(,,) $CLEAN", "$NAMED, null ''" ],
 	[ 'all kinds of line end', "id,item_name,price\r\n1,Anvil,120.50\r2,Bolt,0.15\n3,,18", $CLEAN ],
 	[ 'names as words', qq{ID ,"Item\nName",Price\n$ROWS}, $CLEAN ],
 	[ 'moved and further columns', "price,note,item_name,id,\n1.5,x,Nut,1,\n", '(1,Nut,1.5)', $SKIP ],

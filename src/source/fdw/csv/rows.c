@@ -95,7 +95,7 @@ name_place(void *arg)
 				   value);
 }
 
-/* Where there is one column, it may be a null. */
+/* It could also be a row of nulls: for certain if null '' says so, and likely in one column. */
 static bool
 is_empty_row(const Reader *reader)
 {
@@ -103,6 +103,9 @@ is_empty_row(const Reader *reader)
 	const Column *column = linitial(reader->columns);
 	const char *first = repl_csv_field(file, 0);
 
+	if (reader->null_is_given && *reader->format.null_print == '\0' &&
+		file->nfields == reader->width)
+		return false;
 	if (reader->width > 1)
 		return repl_csv_count_filled(file, 1) == 0 ||
 			   (file->nfields == 1 && strcmp(first, "\\.") == 0);
