@@ -78,6 +78,12 @@ repl_phase_await_review(Run *run, const FlowTable *table)
 }
 
 static bool
+loses_changes(Resync cause)
+{
+	return cause == RESYNC_UNSEEN || cause == RESYNC_GAP;
+}
+
+static bool
 stays_intact(const FlowTable *table, Resync cause)
 {
 	const TableProgress *progress = &table->progress;
@@ -88,7 +94,7 @@ stays_intact(const FlowTable *table, Resync cause)
 		(progress->phase == PHASE_PENDING && !progress->intact))
 		return false;
 	if (table->load_type == LOAD_DELTA_ONLY)
-		return cause != RESYNC_GAP;
+		return !loses_changes(cause);
 	if (cause == RESYNC_GAP)
 		return repl_table_needs_every_change(table);
 	return cause == RESYNC_REPAIR || repl_table_needs_backlog(table);
@@ -104,7 +110,7 @@ repl_phase_leave_behind(Run *run, FlowTable *table, Resync cause, const char *wh
 	/* A table that waits for a reconcile anyway still has versions to lose. */
 	bool is_news =
 		table->progress.phase != PHASE_PENDING ||
-		(cause == RESYNC_GAP && table->progress.intact && repl_table_needs_every_change(table));
+		(loses_changes(cause) && table->progress.intact && repl_table_needs_every_change(table));
 
 	table->progress.intact = stays_intact(table, cause);
 	if (!table->progress.intact)
@@ -206,7 +212,7 @@ repl_phase_join(Run *run)
 		table->progress.barrier = NULL;
 		repl_phase_set(table, PHASE_REPLICATING);
 		if (replayed.has_gap)
-			repl_phase_leave_behind(run, table, RESYNC_GAP, NULL, replayed.is_torn);
+			repl_phase_leave_behind(run, table, RESYNC_UNSEEN, NULL, replayed.is_torn);
 		repl_phase_repair_unsettled(run, table, replayed.unsettled);
 
 		/* The position may be ahead of the stored one, which lies before the barrier. */

@@ -165,6 +165,7 @@ typedef enum Resync
 {
 	RESYNC_REPAIR, /* the target is in doubt, but the stream is whole */
 	RESYNC_LAYOUT, /* DDL, or a new projection or filter */
+	RESYNC_UNSEEN, /* capture could not report a change in full, but the others hold */
 	RESYNC_GAP	   /* changes were lost */
 } Resync;
 

@@ -381,7 +381,7 @@ read_window(Window *window)
 				take_layout(window, event->feed->owner);
 				break;
 			case EVENT_UNSEEN:
-				take_gap(window, event->feed->owner, event->stamp, RESYNC_GAP,
+				take_gap(window, event->feed->owner, event->stamp, RESYNC_UNSEEN,
 						 event->cause != NULL ? event->cause : UNSEEN_CAUSE);
 				break;
 		}

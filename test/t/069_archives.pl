@@ -104,6 +104,28 @@ sub test_order_of_backlog ($capture)
 	return $flow->finish;
 }
 
+sub test_ordinary_backlogs ($capture)
+{
+	my $flow = new_flow('backlog', capture => $capture);
+	my %tables = (bag => [ on_delete => 'ignore' ], marked => [ write_mode => 'soft_delete' ]);
+	on_each($flow, 'CREATE TABLE t (id int, n int); INSERT INTO t VALUES (1, 1), (2, 2)', keys %tables);
+	$flow->source->sql('ALTER TABLE marked ADD PRIMARY KEY (id)');
+	$flow->add_table($_, $tables{$_}->@*) for keys %tables;
+	on_each($flow->start->sync->pause, <<~'SQL', keys %tables);
+		UPDATE t SET n = 10 WHERE id = 1; INSERT INTO t VALUES (3, 3); DELETE FROM t WHERE id = 3;
+		ALTER TABLE t ALTER n TYPE bigint
+		SQL
+	holds($flow->resume, "SELECT id, n FROM $_", '(1,10) (2,2) (3,3)', "$_ gets the changes before a wider type") for sort keys %tables;
+
+	on_each($flow->pause, <<~'SQL', keys %tables);
+		ALTER TABLE t ADD x int; UPDATE t SET n = 20 WHERE id = 2; INSERT INTO t VALUES (4, 4);
+		ALTER TABLE t ADD y int; DELETE FROM t WHERE id = 4
+		SQL
+	$flow->resume;
+	holds($flow, "SELECT id, n FROM $_", '(1,10) (2,20) (3,3) (4,4)', "$_ gets those between two new columns") for sort keys %tables;
+	return $flow->finish;
+}
+
 sub test_ordinary_types ()
 {
 	my $flow = new_flow('ordinary');
@@ -256,6 +278,7 @@ sub test_rejects ($capture)
 for my $capture (captures())
 {
 	test_order_of_backlog($capture);
+	test_ordinary_backlogs($capture);
 	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_earlier_values, \&test_truncate, \&test_rejects;
 }
 test_wider_key();

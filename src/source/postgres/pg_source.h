@@ -241,6 +241,8 @@ extern void repl_pg_fail_rescan(const TableFacts *facts);
 
 /* Does this column come in binary form, when the source has the choice? */
 extern bool repl_pg_allows_binary(const Source *source, const Feed *feed, int column);
+/* For a binary cell of a type that its column no longer has.  False if we cannot read it. */
+extern bool repl_pg_cell_to_text(Cell *cell, Oid type);
 extern bool repl_pg_is_sent(const Feed *feed, int column);
 extern void repl_pg_begin_scan(Source *source, const ScanRequest *request);
 extern const Cell *repl_pg_scan(Source *source);

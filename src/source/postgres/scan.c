@@ -7,8 +7,11 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
+#include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "source/postgres/copy.h"
@@ -43,6 +46,32 @@ repl_pg_allows_binary(const Source *source, const Feed *feed, int column)
 {
 	return source->encoding == GetDatabaseEncoding() && feed->table->columns[column].binary &&
 		   feed->formats[column] != FORMAT_TEXT;
+}
+
+/* Only built-in types have the same oid here. */
+bool
+repl_pg_cell_to_text(Cell *cell, Oid type)
+{
+	char kind = type < FirstGenbkiObjectId ? get_typtype(type) : '\0';
+	StringInfoData bytes;
+	Oid function;
+	Oid parameter;
+	bool is_varlena;
+
+	if (kind != TYPTYPE_BASE && kind != TYPTYPE_RANGE && kind != TYPTYPE_MULTIRANGE)
+		return false;
+	initStringInfo(&bytes);
+	appendBinaryStringInfo(&bytes, cell->data, cell->length);
+	getTypeBinaryInputInfo(type, &function, &parameter);
+
+	Datum value = OidReceiveFunctionCall(function, &bytes, parameter, -1);
+
+	getTypeOutputInfo(type, &function, &is_varlena);
+
+	char *text = OidOutputFunctionCall(function, value);
+
+	*cell = (Cell){text, (int32) strlen(text), CELL_TEXT};
+	return true;
 }
 
 /* A scan that its caller left unfinished is still arriving. */

@@ -7,10 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
-#include "catalog/pg_type.h"
-#include "fmgr.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "source/postgres/log/log.h"
@@ -169,38 +165,12 @@ fill_unchanged(Mapping *mapping, const PgoutputMessage *message)
 	return true;
 }
 
-/* Only built-in types have the same oid here. */
-static bool
-convert_to_text(Cell *cell, Oid type)
-{
-	char kind = type < FirstGenbkiObjectId ? get_typtype(type) : '\0';
-	StringInfoData bytes;
-	Oid function;
-	Oid parameter;
-	bool is_varlena;
-
-	if (kind != TYPTYPE_BASE && kind != TYPTYPE_RANGE && kind != TYPTYPE_MULTIRANGE)
-		return false;
-	initStringInfo(&bytes);
-	appendBinaryStringInfo(&bytes, cell->data, cell->length);
-	getTypeBinaryInputInfo(type, &function, &parameter);
-
-	Datum value = OidReceiveFunctionCall(function, &bytes, parameter, -1);
-
-	getTypeOutputInfo(type, &function, &is_varlena);
-
-	char *text = OidOutputFunctionCall(function, value);
-
-	*cell = (Cell){text, (int32) strlen(text), CELL_TEXT};
-	return true;
-}
-
 static bool
 convert_cells(const Mapping *mapping, Cell *cells)
 {
 	for (int i = 0; i < mapping->ncolumns; i++)
 		if (OidIsValid(mapping->columns[i].other_type) && cells[i].state == CELL_BINARY &&
-			!convert_to_text(&cells[i], mapping->columns[i].other_type))
+			!repl_pg_cell_to_text(&cells[i], mapping->columns[i].other_type))
 			return false;
 	return true;
 }

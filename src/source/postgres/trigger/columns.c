@@ -9,6 +9,8 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
 #include "source/postgres/trigger/trigger.h"
 #include "support/support.h"
 
@@ -30,6 +32,7 @@ struct Arrangement
 	Reading present;
 	Reading former; /* with the columns that were dropped during the fetch */
 	bool is_partial;
+	MemoryContext converted; /* of one entry's cells that had another type */
 	Cell *old_cells;
 	Cell *new_cells;
 };
@@ -165,6 +168,8 @@ repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf, List *
 	arrangement->binary_types = palloc(ncolumns * sizeof(Oid));
 	arrangement->old_cells = palloc(ncolumns * sizeof(Cell));
 	arrangement->new_cells = palloc(ncolumns * sizeof(Cell));
+	arrangement->converted =
+		AllocSetContextCreate(CurrentMemoryContext, "replication cells", ALLOCSET_SMALL_SIZES);
 	arrangement->present = create_reading(ncolumns);
 	arrangement->former = create_reading(ncolumns);
 	for (int i = 0; i < ncolumns; i++)
@@ -201,6 +206,16 @@ fits(const Reading *reading, const RowImage *image)
 	return image->count >= reading->fewest && image->count <= reading->most;
 }
 
+static bool
+convert(const Arrangement *arrangement, Cell *cell, Oid type)
+{
+	MemoryContext caller = MemoryContextSwitchTo(arrangement->converted);
+	bool converted = repl_pg_cell_to_text(cell, type);
+
+	MemoryContextSwitchTo(caller);
+	return converted;
+}
+
 /* The binary form of one type must never reach the receive function of another. */
 static inline bool
 arrange(const Arrangement *arrangement, const RowImage *image, Cell *cells)
@@ -217,7 +232,8 @@ arrange(const Arrangement *arrangement, const RowImage *image, Cell *cells)
 
 		cells[i] = field < image->count ? image->cells[field] : arrangement->blanks[i];
 		if (cells[i].state == CELL_BINARY &&
-			unlikely(!OidIsValid(type) || image->types[field] != type))
+			unlikely(!OidIsValid(type) || (image->types[field] != type &&
+										   !convert(arrangement, &cells[i], image->types[field]))))
 			return false;
 	}
 	return true;
@@ -226,6 +242,7 @@ arrange(const Arrangement *arrangement, const RowImage *image, Cell *cells)
 bool
 repl_arrangement_apply(Arrangement *arrangement, const LogEntry *entry, SourceEvent *event)
 {
+	MemoryContextReset(arrangement->converted);
 	event->old_cells = entry->change == CHANGE_INSERT ? NULL : arrangement->old_cells;
 	event->new_cells = entry->change == CHANGE_DELETE ? NULL : arrangement->new_cells;
 	return !entry->is_lost &&
