@@ -173,14 +173,38 @@ overlook_added_columns(Replay *replay)
 			replay->unseen = bms_add_member(replay->unseen, i);
 }
 
+/*
+ * If an insert from before a new column did not cancel its delete from after it, the two would pass
+ * for an update, and the row would be kept.  The reconcile that follows sees to such columns.
+ */
+static Route *
+tally_without_added_columns(Route *route)
+{
+	const FlowTable *table = route->table;
+
+	if (table->on_existing_rows != EXISTING_KEEP || route->layout->nkeys == 0 ||
+		route->outlet != NULL || route->feed->every_version || repl_route_nets(route) ||
+		table->load_type == LOAD_DELTA_ONLY)
+		return route;
+
+	Route *lenient = memcpy(palloc(sizeof(Route)), route, sizeof(Route));
+	Layout *layout = palloc(sizeof(Layout));
+
+	*layout = repl_route_layout_without(route, DOUBT_ADDED);
+	for (int i = 0; i < layout->nkeys; i++)
+		layout->columns[layout->keys[i]] = route->layout->columns[layout->keys[i]];
+	lenient->layout = layout;
+	return lenient;
+}
+
 Replayed
 repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 {
 	bool overlaps =
 		route->table->progress.applied_snapshot != NULL && repl_route_may_overlap(route);
 	Replay replay = {route, snapshot,
-					 .delivery =
-						 repl_delivery_begin(route, overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES),
+					 .delivery = repl_delivery_begin(tally_without_added_columns(route),
+													 overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES),
 					 .home = CurrentMemoryContext};
 
 	overlook_added_columns(&replay);

@@ -126,6 +126,17 @@ sub test_ordinary_backlogs ($capture)
 	return $flow->finish;
 }
 
+sub test_delete_after_new_column ($capture)
+{
+	my $flow = new_flow('deleted', capture => $capture);
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY)');
+	$flow->target->sql('CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (0)');
+	$flow->add_table('t', on_existing_rows => 'keep')->start->sync->pause;
+	$flow->source->sql('INSERT INTO t VALUES (1), (2); ALTER TABLE t ADD m int DEFAULT 7; DELETE FROM t WHERE id = 1');
+	holds($flow->resume, 'TABLE t', '(0,) (2,7)', 'a row that comes before a new column and goes after it is gone');
+	return $flow->finish;
+}
+
 sub test_ordinary_types ()
 {
 	my $flow = new_flow('ordinary');
@@ -279,6 +290,7 @@ for my $capture (captures())
 {
 	test_order_of_backlog($capture);
 	test_ordinary_backlogs($capture);
+	test_delete_after_new_column($capture);
 	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_earlier_values, \&test_truncate, \&test_rejects;
 }
 test_wider_key();
