@@ -32,6 +32,7 @@ struct Arrangement
 	Reading present;
 	Reading former; /* with the columns that were dropped during the fetch */
 	bool is_partial;
+	bool is_unconfirmed;	 /* by the catalog, so another type may well mean another column */
 	MemoryContext converted; /* of one entry's cells that had another type */
 	Cell *old_cells;
 	Cell *new_cells;
@@ -182,6 +183,7 @@ repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf, List *
 
 	bool is_gone = leaf_columns == NIL;
 
+	arrangement->is_unconfirmed = is_gone;
 	if (is_gone && leaf == facts->id)
 		leaf_columns = described_columns(feed->table);
 	plan_readings(arrangement, feed, leaf_columns, table_columns);
@@ -210,7 +212,7 @@ static bool
 convert(const Arrangement *arrangement, Cell *cell, Oid type)
 {
 	MemoryContext caller = MemoryContextSwitchTo(arrangement->converted);
-	bool converted = repl_pg_cell_to_text(cell, type);
+	bool converted = !arrangement->is_unconfirmed && repl_pg_cell_to_text(cell, type);
 
 	MemoryContextSwitchTo(caller);
 	return converted;
