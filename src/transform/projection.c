@@ -28,12 +28,28 @@ typedef struct SelectItem
 } SelectItem;
 
 static bool
+ends_in_star(const ResTarget *target)
+{
+	return IsA(target->val, ColumnRef) && IsA(llast(((ColumnRef *) target->val)->fields), A_Star);
+}
+
+static bool
 is_star(const Pipeline *pipeline, const ResTarget *target)
 {
-	const ColumnRef *reference = (ColumnRef *) target->val;
+	return ends_in_star(target) &&
+		   repl_input_qualifier_matches(pipeline, (ColumnRef *) target->val);
+}
 
-	return IsA(reference, ColumnRef) && IsA(llast(reference->fields), A_Star) &&
-		   repl_input_qualifier_matches(pipeline, reference);
+bool
+repl_projection_has_star(const char *projection)
+{
+	List *targets = repl_parse_select_list(
+		&(Phrase){.text = projection, .label = "projection", .remedy = WORDING_REMEDY});
+
+	foreach_item (ResTarget, target, targets)
+		if (ends_in_star(target))
+			return true;
+	return false;
 }
 
 /*

@@ -68,6 +68,7 @@ extern void repl_transform_cast(Transform *transform, const LayoutColumn *stored
 
 /* The positions (int) of the source's columns that a column of the layout is made of. */
 extern List *repl_transform_inputs(const Transform *transform, int column);
+extern bool repl_projection_has_star(const char *projection);
 /* Have two projections, of which either may be NULL, the same expression for this name? */
 extern bool repl_transform_writes_alike(const Transform *transform, const char *name,
 										const char *one, const char *other);

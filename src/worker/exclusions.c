@@ -33,7 +33,7 @@ is_masked(const FlowTable *table, const SourceColumn *column)
 {
 	const char *projection = table->shape.projection;
 
-	return !table->is_reshaped && projection != NULL && strchr(projection, '*') != NULL &&
+	return !table->is_reshaped && projection != NULL && repl_projection_has_star(projection) &&
 		   !is_copied(repl_table_fed_layout(table->id), column);
 }
 
@@ -54,11 +54,11 @@ exclude_column(Run *run, FlowTable *table, const char *former, const char *verb,
 
 static bool
 may_be_renamed_to(const Run *run, const SourceTable *before, const SourceTable *now,
-				  const SourceColumn *old, const SourceColumn *new)
+				  const SourceColumn *old, const SourceColumn *later)
 {
 	if (!run->source->ids_are_names)
-		return old->id == new->id &&strcmp(old->name, new->name) != 0;
-	return !repl_description_has(now, old->name) && !repl_description_has(before, new->name);
+		return old->id == later->id && strcmp(old->name, later->name) != 0;
+	return !repl_description_has(now, old->name) && !repl_description_has(before, later->name);
 }
 
 static bool
@@ -78,11 +78,12 @@ repl_exclude_renamed_columns(Run *run, FlowTable *table, const SourceTable *befo
 		for (int j = 0; j < now->ncolumns; j++)
 		{
 			const SourceColumn *old = &before->columns[i];
-			const SourceColumn *new = &now->columns[j];
+			const SourceColumn *later = &now->columns[j];
 
-			if (may_be_renamed_to(run, before, now, old, new) && !is_excluded(table, now, new) &&
+			if (may_be_renamed_to(run, before, now, old, later) &&
+				!is_excluded(table, now, later) &&
 				(is_excluded(table, before, old) || is_masked(table, old)))
-				exclude_column(run, table, old->name, verb, new->name);
+				exclude_column(run, table, old->name, verb, later->name);
 		}
 }
 

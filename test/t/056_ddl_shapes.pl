@@ -39,6 +39,15 @@ sub excluded_columns ($capture)
 	return $flow->finish;
 }
 
+sub unlisted_column ($capture)
+{
+	my $flow = people('unlisted', $capture)->add_table('public.person', projection => 'id, tenant * 2 AS tenant')->start->sync;
+	$flow->source->sql('ALTER TABLE person RENAME email TO mail');
+	$flow->sync->call('alter_table', @PERSON, reset => ['projection']);
+	$flow->converges('a product is no star, so a column that was merely not listed comes in');
+	return $flow->finish;
+}
+
 sub traded_names ($capture)
 {
 	my $flow = people('traded', $capture);
@@ -115,6 +124,6 @@ sub excluded_tables ($capture)
 
 for my $capture (captures())
 {
-	$_->($capture) for \&excluded_columns, \&traded_names, \&projections, \&schema_filter, \&excluded_tables;
+	$_->($capture) for \&excluded_columns, \&unlisted_column, \&traded_names, \&projections, \&schema_filter, \&excluded_tables;
 }
 done_testing();
