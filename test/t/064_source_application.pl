@@ -114,6 +114,27 @@ sub published_columns ()
 	return $flow->finish;
 }
 
+# The application asks for a stronger lock just while the flow waits for its weaker one.
+sub stronger_lock ($capture)
+{
+	my $flow = new_flow('stronger', capture => $capture);
+	$flow->source->sql('CREATE TABLE t (n int)');
+	my $writer = $flow->add_table('public.t')->start->sync->source->session('BEGIN; INSERT INTO t VALUES (1)');
+	$flow->call('stop_flow');
+	$writer->query_safe(<<~'SQL');
+		DO $$ BEGIN
+			WHILE NOT EXISTS (SELECT FROM pg_locks WHERE relation = 't'::regclass AND NOT granted) LOOP
+				PERFORM pg_sleep(0.01);
+			END LOOP;
+			TRUNCATE t;
+			INSERT INTO t VALUES (2);
+		END $$; COMMIT
+		SQL
+	$writer->quit;
+	$flow->wait_for_state('stopped')->is($flow->source->sql('TABLE t'), 2, 'removing capture causes no deadlock');
+	return $flow->finish;
+}
+
 sub synchronous_standbys ()
 {
 	my $flow = new_flow('eager', capture => 'log');
@@ -127,7 +148,7 @@ sub synchronous_standbys ()
 
 for my $capture (captures())
 {
-	$_->($capture) for \&row_security, \&application;
+	$_->($capture) for \&row_security, \&application, \&stronger_lock;
 }
 dropped_key();
 published_columns();

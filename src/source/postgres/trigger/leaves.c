@@ -185,11 +185,16 @@ create_triggers_sql(const PgSource *source, const TriggeredLeaf *leaf)
 					truncation);
 }
 
+/*
+ * DROP TRIGGER holds a weak lock while it waits for its strong one, so the application could lose
+ * a deadlock.  The ALTER TABLE only takes the latter; LOCK would need rights that owners may lack.
+ */
 static char *
 drop_triggers_sql(const PgSource *source, const TriggeredLeaf *leaf)
 {
-	return psprintf("DROP TRIGGER IF EXISTS %s ON %s; DROP TRIGGER IF EXISTS %s ON %s",
-					quote_identifier(row_trigger(source)), leaf->name,
+	return psprintf("ALTER TABLE IF EXISTS ONLY %s SET WITHOUT OIDS;"
+					" DROP TRIGGER IF EXISTS %s ON %s; DROP TRIGGER IF EXISTS %s ON %s",
+					leaf->name, quote_identifier(row_trigger(source)), leaf->name,
 					quote_identifier(truncate_trigger(source)), leaf->name);
 }
 
