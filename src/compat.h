@@ -79,6 +79,7 @@ repl_btree_largest_item(void)
 #define repl_alteration_sets_expression(command) false
 #define INFINITE_INTERVALS_SQL "false"
 #define repl_local_transaction_id() (MyProc->lxid)
+#define LockHeldByMe(tag, mode, or_stronger) LockHeldByMe(tag, mode)
 #define AmBackgroundWorkerProcess() IsBackgroundWorker
 #define makeJsonLexContextCstringLen(lexer, json, length, encoding, unescape)                      \
 	makeJsonLexContextCstringLen(json, length, encoding, unescape)

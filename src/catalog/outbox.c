@@ -198,6 +198,16 @@ repl_outbox_delete(int table, const ParcelBounds *bounds)
 		  repl_number(table), repl_number(bounds->first), repl_number(bounds->last));
 }
 
+void
+repl_outbox_renew_layouts(int table)
+{
+	QUERY("WITH o AS (UPDATE replication.outlets SET layout = latest_layout"
+		  "  WHERE table_id = $1::int RETURNING layout)"
+		  " UPDATE replication.outbox b SET layout = o.layout FROM o"
+		  " WHERE table_id = $1::int AND b.layout <> o.layout",
+		  repl_number(table));
+}
+
 bool
 repl_outbox_discard(int table)
 {

@@ -79,6 +79,8 @@ extern bool repl_outbox_next_parcel(int table, int64 after, ParcelBounds *bounds
 /* The parcel's records after the entry *number, which is moved on; NULL at the end. */
 extern bytea *repl_outbox_next_records(int table, const ParcelBounds *bounds, int64 *number);
 extern void repl_outbox_delete(int table, const ParcelBounds *bounds);
+/* For a target that is about to be prepared: all parcels are to be read in the latest layout. */
+extern void repl_outbox_renew_layouts(int table);
 /*
  * For a target that is about to be prepared and reconciled.  The next parcel follows no other.
  * Returns whether any records went.

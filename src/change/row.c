@@ -211,7 +211,7 @@ same_column(const Layout *layout, const Row *a, const Row *b, int i)
 uint64
 repl_row_hash_image(const Layout *layout, const Row *row)
 {
-	uint64 hash = 1;
+	uint64 hash = row->basis == BASIS_OF_STRAY ? 2 : 1;
 
 	for (int i = 0; i < layout->ncolumns; i++)
 		if (layout->columns[i].comparable)

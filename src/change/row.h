@@ -87,6 +87,12 @@ typedef struct Row
 	uint64 basis; /* hashes what the incomparable columns read and no other shows; 0 if nothing */
 } Row;
 
+/*
+ * The basis of a row that was read from a target which does not hold it as it reads: it lies on the
+ * wrong shard, or has lost digits on its way here.  Its image hashes unlike that of its values.
+ */
+#define BASIS_OF_STRAY PG_UINT64_MAX
+
 /* Sorting scatters what items point to, so whoever walks them asks for it some steps ahead. */
 #define PREFETCH_DISTANCE 8
 

@@ -18,6 +18,7 @@
 #include "change/tally.h"
 #include "derive/streams/flows.h"
 #include "flow/delivery.h"
+#include "flow/outbound/outbound.h"
 #include "flow/quarantine.h"
 #include "reconcile/pairing.h"
 #include "reconcile/reconcile.h"
@@ -359,6 +360,7 @@ compare_candidates(Comparison *comparison)
 	}
 	if (route->flow->quarantine && repl_rejects_exist(route->table->id))
 		supersede_refused(route, settled);
+	repl_outlet_remove_strays(route, keys);
 	PushActiveSnapshot(GetLatestSnapshot());
 	repl_route_fetch_target(route, keys, count_fetched_row, comparison);
 	write_differences(comparison);
@@ -422,6 +424,8 @@ compare_table(Comparison *comparison)
 		repl_rejects_clear_until(route->table->id, comparison->how.time);
 	else if (comparison->how.writes && repl_rejects_exist(route->table->id))
 		comparison->sweep = repl_sweep_begin(route, comparison->how.time);
+	if (comparison->how.writes)
+		repl_outlet_remove_strays(route, NIL);
 	if (comparison->sweep != NULL || !can_compare_hashes(route))
 		compare_rows(comparison, NULL, NULL);
 	else if (find_unequal_ranges(comparison, &digest, unequal))

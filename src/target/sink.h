@@ -58,8 +58,7 @@ typedef struct SinkTable
 	 */
 	const Layout *layout;
 	const SourceTable *description;
-	bool created;	 /* the target had nothing of this name before the flow came */
-	bool sheds_rows; /* for prepare(): a reconcile follows that removes what the source lacks */
+	bool created; /* the target had nothing of this name before the flow came */
 } SinkTable;
 
 /* One table's records in one layout. */
@@ -171,6 +170,8 @@ typedef struct SinkMethods
 
 	/* Raises ERRCODE_REPL_GAP unless the target has the table's parcel of that number. */
 	void (*confirm)(Sink *sink, const SinkTable *table, int64 parcel);
+	/* Deletes, at once, the rows that no record could single out.  "keys" is as for scan(). */
+	void (*remove_strays)(Sink *sink, const SinkTable *table, List *keys);
 	/* Must the table's rows fit those of others at each commit(), as under a foreign key? */
 	bool (*is_bound)(Sink *sink, const SinkTable *table);
 	/* Keeps a copy of the rows, which those of another source table are about to replace. */

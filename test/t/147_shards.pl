@@ -202,6 +202,54 @@ for my $capture (captures())
 	$flow->add_table('t')->start->sync;
 	$shard->sql('DELETE FROM low WHERE id = 1; INSERT INTO high VALUES (1, 0)');
 	$flow->call('repair')->converges('repair moves a wrong row that its key puts on another shard', [ ('TABLE t') x 2 ]);
+
+	$flow->source->sql('INSERT INTO t VALUES (11, 11)');
+	$flow->sync;
+	$shard->sql('DELETE FROM low WHERE id = 1; INSERT INTO high VALUES (1, 1); UPDATE high SET n = 0 WHERE id = 11');
+	$flow->is($flow->result('verify'), 'public.t|3|0|0|2', 'verify finds a right row on the wrong shard');
+	$flow->call('repair')->is($shard->sql('TABLE high'), '11|11', 'and repair takes it away');
+	$flow->converges('to its own', [ ('TABLE t') x 2 ]);
+	$flow->finish;
+}
+
+{
+	my $flow = new_flow('narrow', on_error => 'quarantine');
+	my $shard = $servers[0]->new_database('narrow');
+	my @columns = (
+		# The type here, a value, a type that would alter it, and one that would not.
+		[ 'numeric(6, 2)', '1.25', 'numeric(6, 1)', 'numeric(9, 3)' ],
+		[ 'numeric', '1.25', 'numeric(6, 0)', 'numeric' ],
+		[ 'timestamp', '2020-01-01 00:00:00.6', 'timestamp(0)', 'timestamp(6)' ],
+		[ 'varchar(4)', 'ab  ', 'varchar(2)', 'text' ],
+		[ 'float8', '0.1234567890123', 'real', 'float8' ],
+		[ 'int', '16777217', 'real', 'bigint' ],
+		[ 'numeric[]', '{1.25}', 'tenths[]', 'numeric[]' ]);
+	my $declared = join ', ', map { "c$_ $columns[$_][0]" } keys @columns;
+	my $values = join ', ', map { "'$_->[1]'" } @columns;
+	link_to($flow->target, 'far', $shard);
+	$shard->sql('CREATE DOMAIN tenths AS numeric(6, 1); CREATE TABLE "Real" (id int PRIMARY KEY, '
+		  . join(', ', map { "c$_ $columns[$_][2]" } keys @columns) . ')');
+	$flow->source->sql("CREATE TABLE t (id int PRIMARY KEY, $declared); INSERT INTO t VALUES (1, $values)");
+	$flow->target->sql(
+		"CREATE TABLE t (id int, $declared) PARTITION BY HASH (id);
+		 CREATE FOREIGN TABLE t_0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0) SERVER far OPTIONS (table_name 'Real')");
+	$flow->add_table('t')->start;
+
+	for my $i (keys @columns)
+	{
+		$flow->fails_with(qr/server "far" could round or cut the values of column "c$i"/, "$columns[$i][2] for $columns[$i][0]");
+		$shard->sql(qq{ALTER TABLE "Real" ALTER c$i TYPE $columns[$i][3]});
+		$flow->resume;
+	}
+	$flow->converges('wider types hold the values', [ ('TABLE t') x 2 ]);
+
+	$shard->sql('ALTER TABLE "Real" RENAME c4 TO other');
+	$flow->target->sql(q{ALTER FOREIGN TABLE t_0 ALTER c4 OPTIONS (column_name 'other')});
+	$shard->sql('ALTER TABLE "Real" ALTER other TYPE real');
+	$flow->source->sql('UPDATE t SET c4 = 0.9876543210987');
+	$flow->fails_with(qr/could round or cut the values of column "c4"/, 'a column that is narrowed later');
+	$shard->sql('ALTER TABLE "Real" ALTER other TYPE float8');
+	$flow->resume->converges('has lost no change', [ ('TABLE t') x 2 ]);
 	$flow->finish;
 }
 

@@ -132,10 +132,81 @@ sub kept_rows_and_new_shapes ()
 	return $flow->finish;
 }
 
+sub written_by_others ($capture)
+{
+	my @tables = qw(wide wide_key doubled);
+	my $flow = remote_flow(
+		'written',
+		join('', map { "CREATE TABLE $_ (id int PRIMARY KEY, n int); INSERT INTO $_ VALUES (1, 1), (2, 2), (3, 3);" } @tables),
+		'CREATE TABLE wide (id int PRIMARY KEY, n numeric(6, 2)); CREATE TABLE wide_key (id numeric PRIMARY KEY, n int);
+		 CREATE TABLE doubled (id int, n int)',
+		capture => $capture);
+	my $scribble = 'UPDATE wide SET n = 1.2 WHERE id = 1; INSERT INTO wide_key VALUES (1.2, 1);
+		UPDATE wide_key SET id = 2.2 WHERE id = 2; INSERT INTO doubled VALUES (1, 0), (2, 2)';
+	my @pairs = map { [ "SELECT id::float8, n::float8 FROM $_", "SELECT id::float8, n::float8 FROM $_" ] } @tables;
+	$flow->add_table($_, key => '{id}', $capture eq 'watermark' ? (watermark => 'n') : ()) for @tables;
+	$flow->start->sync->pause->remote->sql($scribble);
+	$flow->is($flow->verdict, '0|3|2', "verify takes no 1.2 for the source's 1");
+	$flow->source->sql("UPDATE $_ SET n = 4 WHERE id = 2") for @tables;
+	$flow->resume;
+	$flow->call('repair') if $capture ne 'watermark';
+	$flow->converges('a comparison removes the wrong rows, and no other', @pairs);
+	return $flow->finish;
+}
+
+# Its rows refer to parents that wait for it in the outbox.
+sub backlog_under_foreign_keys ($capture, $on_error, $ddl, %retention)
+{
+	my $tables = 'CREATE TABLE parent (id int PRIMARY KEY);
+		CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent, n int, spare int);
+		CREATE TABLE note (id int, parent int REFERENCES parent, n int, spare int);';
+	my $flow = remote_flow('bound', $tables, $tables, capture => $capture, on_error => $on_error);
+	my $on_both = sub ($sql) { $flow->source->sql($sql =~ s/[@]/$_/gr) for qw(child note) };
+	my $rows = sub ($table) { $flow->remote->sql("SELECT string_agg(concat(id, parent, n), ' ' ORDER BY id, n) FROM $table") };
+	my $name = "@{[ %retention ]}, $on_error, $ddl";
+	$flow->source->sql('INSERT INTO parent VALUES (1)');
+	$on_both->('INSERT INTO @ VALUES (1, 1, 0), (2, 1, 0), (3, 1, 0)');
+	$flow->add_table($_, %retention) for qw(parent child note);
+	$flow->start->sync->pause->source->sql('INSERT INTO parent VALUES (2)');
+	$on_both->('INSERT INTO @ VALUES (4, 2, 0), (5, 2, 0); UPDATE @ SET parent = 2, n = 1 WHERE id IN (2, 3)');
+	$on_both->('DELETE FROM @ WHERE id IN (3, 4)');
+	$on_both->("ALTER TABLE @ $ddl");
+	$flow->source->sql('INSERT INTO parent VALUES (3)');
+	$on_both->('INSERT INTO @ VALUES (6, 3, 0), (7, 3, 0)');
+	$on_both->('DELETE FROM @ WHERE id = 6');
+	$flow->resume->sync;
+
+	my $expected = $retention{on_delete} ? '110 221 321 420 520 630 730' : '110 221 520 730';
+	$flow->is($rows->($_), $expected, "$name: $_ gets its backlog") for qw(child note);
+	$flow->is($flow->events('gap') . $flow->status('key', 'rejects'), '', "$name: with no gap and no reject");
+	return $flow->finish;
+}
+
+sub backlog_that_ddl_undoes ()
+{
+	my $tables = 'CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent);';
+	my $flow = remote_flow('undone', $tables, $tables);
+	$flow->source->sql('INSERT INTO parent VALUES (1); INSERT INTO child SELECT generate_series(1, 30000), 1');
+	$flow->add_table('parent')->add_table('child', on_delete => 'ignore')->start->sync->pause;
+	$flow->source->sql('INSERT INTO parent VALUES (2); UPDATE child SET parent = 2');
+	$flow->source->sql('ALTER TABLE child ALTER parent TYPE int USING 1 + id % 2');
+	$flow->resume->converges('a reconcile has the last word, also on a backlog that memory does not hold');
+	return $flow->finish;
+}
+
 respelled_keys();
 coarser_key(@$_) for @CASELESS_TYPES;
 coarser_key_with_cascade();
 unguarded_keys();
 kept_rows_around_ddl($_) for captures();
 kept_rows_and_new_shapes();
+written_by_others($_) for 'trigger', 'watermark';
+for my $capture (captures())
+{
+	backlog_under_foreign_keys($capture, 'quarantine', 'ADD m int DEFAULT 7', on_delete => 'ignore');
+	backlog_under_foreign_keys($capture, 'stop', 'ADD m int DEFAULT 7', on_existing_rows => 'keep');
+	backlog_under_foreign_keys($capture, 'quarantine', 'DROP spare, ADD m int DEFAULT 7', on_delete => 'ignore')
+	  if $capture eq 'log';
+}
+backlog_that_ddl_undoes();
 done_testing();

@@ -29,6 +29,8 @@ extern void repl_outlet_commit(Route *route);
 
 /* Like repl_target_scan(), or with "keys" like repl_target_fetch(). */
 extern void repl_outlet_scan(Route *route, List *keys, RowCallback callback, void *arg);
+/* Before a comparison that writes: removes the rows that its changes could not single out. */
+extern void repl_outlet_remove_strays(Route *route, List *keys);
 
 /* Polls of such a table compare with what it has sent. */
 static inline bool
@@ -63,6 +65,13 @@ extern void repl_posting_finish(Posting *posting);
  * that the target refuses are left out.
  */
 extern int64 repl_parcel_ship(const Flow *flow, int table, bool reload_follows);
+
+/* backlog.c */
+
+/* For a table under foreign keys: gives its sealed parcels the present layout. */
+extern void repl_backlog_hold(Route *route);
+/* All rows that the remote table will have once its outbox is shipped. */
+extern void repl_backlog_scan(Route *route, RowCallback callback, void *arg);
 
 /* sync.c: the steps by which a sync job brings an outbound table in step */
 

@@ -292,5 +292,19 @@ repl_outlet_scan(Route *route, List *keys, RowCallback callback, void *arg)
 
 	Sink *sink = repl_flow_sink(route->flow);
 
-	sink->methods->scan(sink, route->outlet, keys, callback, arg);
+	if (keys == NIL && route->table->progress.phase == PHASE_SYNCING)
+		repl_backlog_scan(route, callback, arg);
+	else
+		sink->methods->scan(sink, route->outlet, keys, callback, arg);
+}
+
+void
+repl_outlet_remove_strays(Route *route, List *keys)
+{
+	if (route->table->target_kind != TARGET_REMOTE_TABLES || repl_table_retains_rows(route->table))
+		return;
+
+	Sink *sink = repl_flow_sink(route->flow);
+
+	sink->methods->remove_strays(sink, route->outlet, keys);
 }

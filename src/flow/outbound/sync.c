@@ -3,7 +3,8 @@
  *	  The steps by which a sync job brings an outbound table in step.
  *
  * A target that can be read is reconciled.  Any other is told that its rows are void, and is sent
- * them all again.  Either way, what the table still has in the outbox goes first.
+ * them all again.  Either way, what the table still has in the outbox goes first, unless it must
+ * wait for other tables; see backlog.c.
  */
 #include "postgres.h"
 
@@ -108,14 +109,19 @@ repl_outlet_prepare(Route *route, OutletSync how)
 	Sink *sink = repl_flow_sink(route->flow);
 	int table = route->table->id;
 	OutletState state = repl_outlet_read(table)->state;
+	bool holds_backlog = how == OUTLET_RECONCILE && repl_table_retains_rows(route->table) &&
+						 sink->methods->is_bound(sink, route->outlet);
 
-	if (state != OUTLET_NEW)
+	if (holds_backlog)
+		repl_backlog_hold(route);
+	else if (state != OUTLET_NEW)
 		ship_all(route, how);
+	sink = repl_flow_sink(route->flow); /* which may be another by now */
 	if (state == OUTLET_LOADING && how == OUTLET_LOAD)
 		sink->methods->discard_load(sink, route->outlet);
-	route->outlet->sheds_rows = how == OUTLET_RECONCILE && !repl_table_retains_rows(route->table);
 	sink->methods->prepare(sink, route->outlet);
-	ship_all(route, how);
+	if (!holds_backlog)
+		ship_all(route, how);
 	if (how != OUTLET_STREAM)
 		repl_sent_rows_clear(table);
 	repl_outlet_set_state(table, how == OUTLET_LOAD ? OUTLET_LOADING : OUTLET_OPEN);

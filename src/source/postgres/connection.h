@@ -78,6 +78,8 @@ typedef struct Answer
 /* Its connections end when the current memory context does. */
 extern Endpoint *repl_pg_endpoint(const SourceConfig *config, const ForeignServer *server);
 extern Endpoint *repl_pg_target_endpoint(const ForeignServer *server, Oid user, const char *flow);
+/* As for a foreign table, the user needs no USAGE on the server. */
+extern Endpoint *repl_pg_shard_endpoint(const ForeignServer *server, Oid user, List *mapping);
 /* Starts to connect; NULL if libpq is out of memory.  Never throws. */
 extern PGconn *repl_pg_endpoint_dial(const Endpoint *endpoint, bool replication);
 extern void repl_pg_endpoint_check_login(const Endpoint *endpoint, PGconn *pg);

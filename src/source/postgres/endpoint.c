@@ -119,9 +119,9 @@ disconnect(void *endpoint)
 }
 
 static Endpoint *
-create_endpoint(const SourceConfig *config, const ForeignServer *server, bool is_target)
+create_endpoint(const SourceConfig *config, const ForeignServer *server, List *mapping,
+				bool is_target)
 {
-	List *mapping = repl_source_mapping(config);
 	Endpoint *endpoint = palloc0(sizeof(Endpoint));
 
 	endpoint->context = CurrentMemoryContext;
@@ -151,7 +151,7 @@ create_endpoint(const SourceConfig *config, const ForeignServer *server, bool is
 Endpoint *
 repl_pg_endpoint(const SourceConfig *config, const ForeignServer *server)
 {
-	return create_endpoint(config, server, false);
+	return create_endpoint(config, server, repl_source_mapping(config), false);
 }
 
 Endpoint *
@@ -162,7 +162,14 @@ repl_pg_target_endpoint(const ForeignServer *server, Oid user, const char *flow)
 						   .flow = flow,
 						   .encoding = GetDatabaseEncoding()};
 
-	return create_endpoint(&access, server, true);
+	return create_endpoint(&access, server, repl_source_mapping(&access), true);
+}
+
+Endpoint *
+repl_pg_shard_endpoint(const ForeignServer *server, Oid user, List *mapping)
+{
+	return create_endpoint(&(SourceConfig){.user = user, .encoding = GetDatabaseEncoding()}, server,
+						   mapping, true);
 }
 
 PGconn *

@@ -188,6 +188,7 @@ reject(Sifting *sifting, int64 ordinal, ErrorData *error)
 
 		for (int i = 0; i < writer->table.layout->ncolumns; i++)
 			columns = lappend(columns, psprintf("c%d", i));
+		columns = lappend(columns, "NULL::bool");
 		repl_remote_read(sink->main, writer->table.layout, writer->passages,
 						 psprintf("SELECT %s FROM %s WHERE n = " INT64_FORMAT,
 								  repl_text_join(columns, ", ", false), writer->stage.name,

@@ -287,6 +287,21 @@ repl_passage_misfit(const Passage *passage, const char *value)
 					passage->type, cast, value, cast, collation);
 }
 
+char *
+repl_passages_misread(const Passage *passages, int count, bool only_needed)
+{
+	List *tests = NIL;
+
+	for (const Passage *passage = passages; passage < passages + count; passage++)
+		if (!passage->is_exact && !passage->remote->is_generated && passage->column->comparable &&
+			(passage->is_needed || !only_needed))
+			tests = lappend(tests,
+							psprintf("format('%%s', %s::%s) <> format('%%s', t.%s) COLLATE \"C\"",
+									 repl_passage_stored(passage), passage->remote->sized,
+									 passage->name));
+	return tests == NIL ? NULL : repl_text_join(tests, " OR ", false);
+}
+
 /* A domain over an enum has no equality of its own. */
 char *
 repl_passage_match(const Passage *passage, const char *value)

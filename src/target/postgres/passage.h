@@ -56,6 +56,8 @@ extern char *repl_passage_wire(const Passage *passage, const char *value);
 extern char *repl_passage_stored(const Passage *passage);
 /* A condition: the value, which is of our type, would not survive being stored. */
 extern char *repl_passage_misfit(const Passage *passage, const char *value);
+/* A condition: "t" holds a value that our type does not.  NULL if no such column can. */
+extern char *repl_passages_misread(const Passage *passages, int count, bool only_needed);
 /* A condition: the table "t" holds what its column takes for this value of ours. */
 extern char *repl_passage_match(const Passage *passage, const char *value);
 /* SQL for what "t" holds, by whose equality the source tells its rows apart. */
@@ -63,7 +65,10 @@ extern char *repl_passage_identity(const Passage *passage);
 
 /* scan.c */
 
-/* Runs a query whose columns are as repl_passage_wire() gives them. */
+/* A condition: the row of "t" has the key of one of those Rows.  For NIL, it always holds. */
+extern const char *repl_remote_keys_condition(const Layout *layout, const Passage *passages,
+											  const List *keys);
+/* Runs a query whose columns are as repl_passage_wire() gives them, and one that marks strays. */
 extern void repl_remote_read(Connection *connection, const Layout *layout, const Passage *passages,
 							 const char *query, RowCallback callback, void *arg);
 

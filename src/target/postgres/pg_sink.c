@@ -56,31 +56,6 @@ look(Sink *base, const SinkTable *table)
 			   : OCCUPANCY_EMPTY;
 }
 
-/* We find rows by their key, so a reconcile could not remove one of two that share it. */
-static void
-remove_doubles(PgSink *sink, const SinkTable *table, const RemoteTable *remote)
-{
-	const Layout *layout = table->layout;
-
-	if (layout->nkeys == 0 || repl_remote_guards_key(remote, layout))
-		return;
-
-	Passage *passages = repl_passages_plan(sink, table, remote);
-	List *parts = NIL;
-
-	for (int i = 0; i < layout->nkeys; i++)
-		parts = lappend(parts, repl_passage_identity(&passages[layout->keys[i]]));
-
-	const char *key = repl_text_join(parts, ", ", false);
-
-	repl_remote_query(sink,
-					  psprintf("DELETE FROM %s WHERE (tableoid, ctid) IN (SELECT leaf, place"
-							   " FROM (SELECT tableoid, ctid, row_number() OVER (PARTITION BY %s)"
-							   "   FROM %s t WHERE num_nulls(%s) = 0) t (leaf, place, copy)"
-							   " WHERE copy > 1)",
-							   remote->rows, key, remote->rows, key));
-}
-
 static void
 prepare(Sink *base, const SinkTable *table)
 {
@@ -98,8 +73,6 @@ prepare(Sink *base, const SinkTable *table)
 
 	remote = repl_remote_fit(sink, table, remote, &position);
 	repl_remote_check_columns(sink, table, remote);
-	if (table->sheds_rows)
-		remove_doubles(sink, table, remote);
 	repl_remote_commit(sink);
 }
 
@@ -258,6 +231,7 @@ static const SinkMethods methods = {
 	.end_snapshot = end_snapshot,
 	.scan = repl_remote_scan,
 	.confirm = confirm,
+	.remove_strays = repl_remote_remove_strays,
 	.is_bound = is_bound,
 	.set_aside = set_aside,
 	.forget = forget,

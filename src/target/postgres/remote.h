@@ -278,5 +278,13 @@ extern void repl_remote_follow(PgSink *sink, const SinkTable *table, RemoteTable
 
 extern void repl_remote_scan(Sink *base, const SinkTable *table, List *keys, RowCallback callback,
 							 void *arg);
+/* Raises an error unless the table is there, with all its columns. */
+extern RemoteTable *repl_remote_inspect_for_scan(PgSink *sink, const SinkTable *table);
+
+/*
+ * strays.c
+ */
+
+extern void repl_remote_remove_strays(Sink *base, const SinkTable *table, List *keys);
 
 #endif /* REPL_REMOTE_H */

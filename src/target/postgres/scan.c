@@ -47,6 +47,7 @@ decode_row(Reading *reading, Wire *wire)
 		if (!row->nulls[i] && !repl_decode_quickly(&reading->decoders[i], &cell, &row->values[i]))
 			row->values[i] = repl_decode_slowly(&reading->decoders[i], &cell, reading->context);
 	}
+	row->basis = wire_cell(wire, CELL_BINARY).state == CELL_NULL ? 0 : BASIS_OF_STRAY;
 }
 
 void
@@ -58,7 +59,7 @@ repl_remote_read(Connection *connection, const Layout *layout, const Passage *pa
 	Wire wire;
 
 	repl_pg_send(connection, psprintf("COPY (%s) TO STDOUT (FORMAT binary)", query));
-	for (CopyOut copy = repl_pg_copy_begin(connection, layout->ncolumns);
+	for (CopyOut copy = repl_pg_copy_begin(connection, layout->ncolumns + 1);
 		 repl_pg_copy_next(&copy, &wire);)
 	{
 		MemoryContextSwitchTo(per_row);
@@ -87,13 +88,15 @@ texts_sql(const LayoutColumn *column, int position, const List *rows)
 }
 
 /* A key that the column could not hold must find nothing, so such a column is cast to ours. */
-static char *
-keys_condition(const Layout *layout, const Passage *passages, const List *keys)
+const char *
+repl_remote_keys_condition(const Layout *layout, const Passage *passages, const List *keys)
 {
 	List *arrays = NIL;
 	List *names = NIL;
 	List *matches = NIL;
 
+	if (keys == NIL)
+		return "true";
 	for (int i = 0; i < layout->nkeys; i++)
 	{
 		const Passage *passage = &passages[layout->keys[i]];
@@ -113,12 +116,25 @@ keys_condition(const Layout *layout, const Passage *passages, const List *keys)
 static char *
 rows_query(const Layout *layout, const Passage *passages, const RemoteTable *remote)
 {
+	const char *misread = repl_passages_misread(passages, layout->ncolumns, false);
 	List *values = NIL;
 
 	for (int i = 0; i < layout->ncolumns; i++)
 		values =
 			lappend(values, repl_passage_wire(&passages[i], repl_passage_stored(&passages[i])));
+	values = lappend(values, psprintf("nullif(%s, false)", misread != NULL ? misread : "false"));
 	return psprintf("SELECT %s FROM %s t", repl_text_join(values, ", ", false), remote->rows);
+}
+
+RemoteTable *
+repl_remote_inspect_for_scan(PgSink *sink, const SinkTable *table)
+{
+	RemoteTable *remote = repl_remote_inspect(sink, table);
+
+	if (remote == NULL)
+		repl_remote_fail_gap(sink, table, "It no longer exists.");
+	repl_remote_check_columns(sink, table, remote);
+	return remote;
 }
 
 void
@@ -126,16 +142,10 @@ repl_remote_scan(Sink *base, const SinkTable *table, List *keys, RowCallback cal
 {
 	PgSink *sink = (PgSink *) base;
 	const Layout *layout = table->layout;
-	RemoteTable *remote = repl_remote_inspect(sink, table);
-
-	if (remote == NULL)
-		repl_remote_fail_gap(sink, table, "It no longer exists.");
-	repl_remote_check_columns(sink, table, remote);
-
+	RemoteTable *remote = repl_remote_inspect_for_scan(sink, table);
 	Passage *passages = repl_passages_plan(sink, table, remote);
-	const char *query = rows_query(layout, passages, remote);
+	const char *query = psprintf("%s WHERE %s", rows_query(layout, passages, remote),
+								 repl_remote_keys_condition(layout, passages, keys));
 
-	if (keys != NIL)
-		query = psprintf("%s WHERE %s", query, keys_condition(layout, passages, keys));
 	repl_remote_read(repl_remote_reader(sink), layout, passages, query, callback, arg);
 }

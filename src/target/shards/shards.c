@@ -9,7 +9,10 @@
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "utils/lsyscache.h"
+#include "utils/partcache.h"
+#include "utils/ruleutils.h"
 
+#include "support/support.h"
 #include "target/shards/shards.h"
 #include "target/table/ddl/ddl.h"
 
@@ -28,10 +31,39 @@ parts_of_kind(Oid relation, char kind)
 	return found;
 }
 
+List *
+repl_foreign_parts(Oid relation)
+{
+	return parts_of_kind(relation, RELKIND_FOREIGN_TABLE);
+}
+
 bool
 repl_foreign_has_part(Oid relation)
 {
-	return parts_of_kind(relation, RELKIND_FOREIGN_TABLE) != NIL;
+	return repl_foreign_parts(relation) != NIL;
+}
+
+/* A wrapper does not send on what is in a select list, so the bounds are those of this server. */
+char *
+repl_foreign_misplacement(const Target *target)
+{
+	List *parts = repl_foreign_parts(target->relation);
+	List *cases = NIL;
+
+	for (int i = 0; i < list_length(parts); i++)
+	{
+		Oid part = list_nth_oid(parts, i);
+		Expr *bounds = get_partition_qual_relid(part);
+
+		if (bounds != NULL)
+			cases = lappend(
+				cases, psprintf("WHEN %u THEN (%s) IS FALSE", part,
+								deparse_expression((Node *) bounds, deparse_context_for("t", part),
+												   false, false)));
+	}
+	return cases == NIL
+			   ? NULL
+			   : psprintf("CASE tableoid %s ELSE false END", repl_text_join(cases, " ", false));
 }
 
 bool *
@@ -74,7 +106,7 @@ repl_foreign_has_new_columns(const Target *target, const Layout *before)
 void
 repl_foreign_take_snapshots(const Target *target)
 {
-	List *parts = parts_of_kind(target->relation, RELKIND_FOREIGN_TABLE);
+	List *parts = repl_foreign_parts(target->relation);
 
 	for (int i = 0; i < list_length(parts); i++)
 		repl_target_has_rows(&(Target){

@@ -12,8 +12,11 @@
 #include "support/watchdog.h"
 #include "target/sink.h"
 
-/* Takes no lock.  False for InvalidOid. */
+/* The OIDs of its foreign tables, and whether it has any.  No lock is taken; it may be invalid. */
+extern List *repl_foreign_parts(Oid relation);
 extern bool repl_foreign_has_part(Oid relation);
+/* For a select list: is the row outside its partition's bounds?  NULL if none can be. */
+extern char *repl_foreign_misplacement(const Target *target);
 /* Per column of the layout: does it help to choose a row's partition? */
 extern bool *repl_foreign_partition_columns(const Target *target);
 /* We do not alter such a table, so its user has added these columns, and they are empty. */

@@ -39,4 +39,7 @@ extern void repl_slice_delete_in_place(const Slice *slice, bool *done); /* takes
 extern void repl_slice_insert(const Slice *slice, bool *done);
 extern void repl_slice_update(const Slice *slice, bool *done);
 
+/* types.c: raises an error if a shard that this transaction has written to may alter values. */
+extern void repl_foreign_check_types(const ForeignWriter *writer);
+
 #endif /* REPL_SHARDS_STATEMENTS_H */

@@ -200,7 +200,7 @@ apply(Writer *self, const Batch *batch)
 	{
 		const Change *change = &batch->changes[i];
 
-		if (change->kind == CHANGE_UPDATE &&
+		if (change->kind == CHANGE_UPDATE && change->old_row->basis != BASIS_OF_STRAY &&
 			repl_row_same_key(writer->layout, change->old_row, change->new_row))
 		{
 			updated = lappend(updated, change->new_row);
@@ -246,6 +246,7 @@ static WriteReport
 close_writer(Writer *self)
 {
 	flush_load((ForeignWriter *) self);
+	repl_foreign_check_types((ForeignWriter *) self);
 	return (WriteReport){0};
 }
 

@@ -150,6 +150,8 @@ receive_row(TupleTableSlot *slot, DestReceiver *self)
 
 		row->values[i] = is_toasted ? PointerGetDatum(PG_DETOAST_DATUM_PACKED(value)) : value;
 	}
+	if (slot->tts_nvalid > layout->ncolumns)
+		row->basis = DatumGetBool(slot->tts_values[layout->ncolumns]) ? BASIS_OF_STRAY : 0;
 	MemoryContextSwitchTo(receiver->caller);
 	GetUserIdAndSecContext(&owner, &restrictions);
 	SetUserIdAndSecContext(receiver->scope.user, receiver->scope.security_context);
@@ -191,11 +193,16 @@ read_rows(const LiveRows *rows, const Layout *layout, const char *condition, Row
 
 	/* The callback may write, which it could not in parallel mode. */
 	repl_setting_override("max_parallel_workers_per_gather", "0");
+
+	char *columns = column_list(layout, NULL);
+	char *misplacement = rows->target->is_foreign ? repl_foreign_misplacement(rows->target) : NULL;
+
+	if (misplacement != NULL)
+		columns = psprintf("%s, %s", columns, misplacement);
 	repl_foreign_watch(rows->target);
 
 	int result = SPI_execute_extended(
-		psprintf("SELECT %s FROM %s AND %s", column_list(layout, NULL), rows->from, condition),
-		&options);
+		psprintf("SELECT %s FROM %s AND %s", columns, rows->from, condition), &options);
 
 	repl_foreign_unwatch(rows->target);
 	if (result < 0)

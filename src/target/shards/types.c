@@ -1,0 +1,243 @@
+/*
+ * types.c
+ *	  Refuses a shard whose column would round or cut what its foreign table declares.
+ *
+ * The wrapper tells nothing of the real columns, so we ask over a connection of our own.  We do so
+ * after writing, when the wrapper's transaction there keeps the table from being altered.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "commands/defrem.h"
+#include "storage/lock.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "source/postgres/connection.h"
+#include "support/support.h"
+#include "target/shards/statements.h"
+
+/* Each column's name and type, and then its Essence. */
+#define COLUMNS_SQL                                                                                \
+	"WITH RECURSIVE layer (name, shown, type, typmod, is_array, depth) AS ("                       \
+	"  SELECT attname, format_type(atttypid, atttypmod), atttypid, atttypmod, false, 0"            \
+	"  FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"     \
+	" UNION ALL SELECT name, shown, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,"      \
+	"  CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, is_array OR typtype <> 'd',"          \
+	"  depth + 1 FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"          \
+	"  WHERE typtype = 'd' OR typelem <> 0 AND typlen < 0)"                                        \
+	" SELECT DISTINCT ON (name) name, shown, type::int8, typname, typmod, is_array, typtype = 'e'" \
+	" FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"                     \
+	" ORDER BY name, depth DESC"
+
+/* A type below its domains and its array. */
+typedef struct Essence
+{
+	Oid id; /* the same on both sides only for a built-in type */
+	const char *name;
+	int32 typmod;
+	bool is_array;
+	bool is_enum;
+} Essence;
+
+typedef struct Link
+{
+	Oid server;
+	Oid user;
+	const char *options;
+	Connection *connection;
+} Link;
+
+static List *idle_links;
+
+static Essence
+essence_of(Oid type, int32 typmod)
+{
+	type = getBaseTypeAndTypmod(type, &typmod);
+	if (type_is_array(type) && get_typlen(type) < 0)
+	{
+		Essence element = essence_of(get_element_type(type), typmod);
+
+		element.is_array = true;
+		return element;
+	}
+
+	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+
+	if (tuple == NULL)
+		elog(ERROR, "cache lookup failed for type %u", type);
+
+	Essence essence = {type, pstrdup(NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname)),
+					   .typmod = typmod};
+
+	ReleaseSysCache(tuple);
+	return essence;
+}
+
+static bool
+is_integer(Oid type)
+{
+	return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+/* The lowest eleven bits, with a sign. */
+static int
+scale_of(int32 typmod)
+{
+	return (((typmod - VARHDRSZ) & 0x7ff) ^ 1024) - 1024;
+}
+
+/* For one type on both sides, and a column that has a modifier. */
+static bool
+modifier_keeps_values(Essence column, int32 declared)
+{
+	switch (column.id)
+	{
+		case NUMERICOID:
+			return declared >= 0 && scale_of(column.typmod) >= scale_of(declared);
+		case TIMEOID:
+		case TIMETZOID:
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+			return column.typmod >= (declared < 0 ? MAX_TIMESTAMP_PRECISION : declared);
+		case VARCHAROID:
+		case BPCHAROID:
+		case VARBITOID:
+			return declared >= 0 && column.typmod >= declared;
+		default:
+			return column.typmod == declared;
+	}
+}
+
+/* Does the column take each value as it is, or else raise an error? */
+static bool
+keeps_values(Essence column, Essence declared)
+{
+	bool is_text = column.id == TEXTOID || (column.id == VARCHAROID && column.typmod < 0);
+
+	if (column.is_array != declared.is_array)
+		return is_text && !column.is_array;
+	if (is_text || column.is_enum)
+		return true;
+	if (strcmp(column.name, declared.name) == 0)
+		return column.typmod < 0 || modifier_keeps_values(column, declared.typmod);
+	if (is_integer(declared.id) && column.id == NUMERICOID)
+		return column.typmod < 0 || scale_of(column.typmod) >= 0;
+	return (is_integer(declared.id) && is_integer(column.id)) ||
+		   (declared.id == FLOAT4OID && column.id == FLOAT8OID);
+}
+
+/* It belongs to the current memory context, so an error closes it. */
+static Link *
+take_link(const ForeignServer *server, Oid user)
+{
+	List *mapping = GetUserMapping(user, server->serverid)->options;
+	const char *options = nodeToString(list_make2(server->options, mapping));
+
+	foreach_item (Link, link, idle_links)
+	{
+		if (link->server != server->serverid || link->user != user)
+			continue;
+		idle_links = list_delete_ptr(idle_links, link);
+		MemoryContextSetParent(GetMemoryChunkContext(link), CurrentMemoryContext);
+		if (strcmp(link->options, options) == 0)
+			return link;
+		break;
+	}
+
+	MemoryContext caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "replication shard", ALLOCSET_SMALL_SIZES));
+	Link *link = palloc(sizeof(Link));
+
+	*link = (Link){server->serverid, user, pstrdup(options),
+				   repl_pg_connect(repl_pg_shard_endpoint(server, user, mapping), false)};
+	MemoryContextSwitchTo(caller);
+	return link;
+}
+
+static void
+keep_link(Link *link)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	idle_links = lappend(idle_links, link);
+	MemoryContextSetParent(GetMemoryChunkContext(link), TopMemoryContext);
+	MemoryContextSwitchTo(caller);
+}
+
+static const char *
+option_or(List *options, const char *name, const char *fallback)
+{
+	foreach_item (DefElem, option, options)
+		if (strcmp(option->defname, name) == 0)
+			return defGetString(option);
+	return fallback;
+}
+
+static void
+check_column(const ForeignTable *part, const LayoutColumn *column, const Answer *columns)
+{
+	const char *name =
+		option_or(GetForeignColumnOptions(part->relid, get_attnum(part->relid, column->name)),
+				  "column_name", column->name);
+
+	for (int i = 0; i < columns->rows; i++)
+	{
+		if (strcmp(repl_pg_text(columns, i, 0), name) != 0)
+			continue;
+
+		Essence real = {(Oid) repl_pg_integer(columns, i, 2), repl_pg_text(columns, i, 3),
+						(int32) repl_pg_integer(columns, i, 4), repl_pg_flag(columns, i, 5),
+						repl_pg_flag(columns, i, 6)};
+
+		if (!keeps_values(real, essence_of(column->type, column->typmod)))
+			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+					errmsg("server \"%s\" could round or cut the values of column \"%s\" of "
+						   "foreign table \"%s\"",
+						   GetForeignServer(part->serverid)->servername, column->name,
+						   get_rel_name(part->relid)),
+					errdetail("The column is of type %s here, and of type %s there.",
+							  format_type_with_typemod(column->type, column->typmod),
+							  repl_pg_text(columns, i, 1)),
+					errhint("Give it the same type on both sides."));
+	}
+}
+
+static void
+check_part(const ForeignWriter *writer, const ForeignTable *part)
+{
+	const ForeignServer *server = GetForeignServer(part->serverid);
+
+	if (strcmp(GetForeignDataWrapper(server->fdwid)->fdwname, "postgres_fdw") != 0)
+		return;
+
+	const char *schema =
+		option_or(part->options, "schema_name", get_namespace_name(get_rel_namespace(part->relid)));
+	const char *table = option_or(part->options, "table_name", get_rel_name(part->relid));
+	Link *link = take_link(server, writer->owner);
+	const Answer *columns = repl_pg_query(
+		link->connection,
+		psprintf(COLUMNS_SQL, repl_pg_literal(quote_qualified_identifier(schema, table))));
+
+	keep_link(link);
+	for (int i = 0; i < writer->layout->ncolumns; i++)
+		check_column(part, &writer->layout->columns[i], columns);
+}
+
+/* Statements lock only the partitions that they write to. */
+void
+repl_foreign_check_types(const ForeignWriter *writer)
+{
+	List *parts = repl_foreign_parts(writer->target->relation);
+
+	for (int i = 0; i < list_length(parts); i++)
+	{
+		LOCKTAG tag;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, list_nth_oid(parts, i));
+		if (LockHeldByMe(&tag, RowExclusiveLock, false))
+			check_part(writer, GetForeignTable(list_nth_oid(parts, i)));
+	}
+}
