@@ -239,6 +239,8 @@ extern void repl_table_pause(int id, bool paused);
 extern void repl_table_rename(int id, TableName source);
 /* Adds to exclude_columns, and returns the table's shaping with that addition. */
 extern char *repl_table_exclude_column(const FlowTable *table, const char *column);
+/* Respells partition_by, and returns the table's placement with that. */
+extern char *repl_table_respell_partition_by(const FlowTable *table, const char *partition_by);
 /* With "exclude", add_schema will not bring it back. */
 extern void repl_table_delete(int id, bool exclude);
 

@@ -360,6 +360,17 @@ repl_table_exclude_column(const FlowTable *table, const char *column)
 		repl_number(table->id), column, table->shaping));
 }
 
+char *
+repl_table_respell_partition_by(const FlowTable *table, const char *partition_by)
+{
+	return repl_query_first(
+		REDEFINE("WITH t AS (UPDATE replication.flow_tables"
+				 "  SET settings = settings || jsonb_build_object('partition_by', $2)"
+				 "  WHERE id = $1::int AND settings ->> 'partition_by' = $3)"
+				 " SELECT jsonb_set($4::jsonb, '{4}', to_jsonb($2))",
+				 repl_number(table->id), partition_by, table->partition_by, table->placement));
+}
+
 void
 repl_table_delete(int id, bool exclude)
 {

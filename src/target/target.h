@@ -90,6 +90,8 @@ extern void repl_target_create(Target *target);
  * layout may it overwrite a column of their own.  Returns true if rows must be reconciled.
  */
 extern bool repl_target_follow(const Target *target, const Layout *before, bool asked);
+/* What partition_by must say since its column was renamed; NULL if it still holds. */
+extern char *repl_target_renamed_partition_by(const Target *target);
 extern void repl_target_rename(Target *target, const char *schema, const char *name);
 /* Keeps the present rows under another name: a created table moves, any other is copied. */
 extern void repl_target_set_aside(Target *target);

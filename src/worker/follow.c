@@ -108,6 +108,19 @@ reason_to_doubt(const Run *run, const FlowTable *table, Drift drift)
 	return NULL;
 }
 
+/* An export needs the column's present name, and so does a target that is created anew. */
+static void
+follow_partition_column(Route *route)
+{
+	FlowTable *table = route->table;
+	char *partition_by = repl_target_renamed_partition_by(&route->target);
+
+	if (partition_by == NULL)
+		return;
+	table->placement = repl_table_respell_partition_by(table, partition_by);
+	table->partition_by = route->target.partition_by = partition_by;
+}
+
 static Route *
 establish(Run *run, FlowTable *table, Route *old, const SourceTable *now)
 {
@@ -115,6 +128,7 @@ establish(Run *run, FlowTable *table, Route *old, const SourceTable *now)
 	Route *route = repl_route_establish(run->flow, run->source, table, now);
 
 	replace_route(run, old, route);
+	follow_partition_column(route);
 	MemoryContextSwitchTo(caller);
 	refuse_lost_filter(old, route);
 	repl_table_store_plan(run->flow->id, table, &route->fed);

@@ -65,6 +65,27 @@ sub test_export ($flow)
 	return $copy->drop;
 }
 
+sub test_renamed_partition_column ()
+{
+	my $flow = new_flow('parted');
+	my $same = [ ('TABLE t') x 2 ];
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY, day int); INSERT INTO t VALUES (1, 1)');
+	$flow->add_table('t', partition_by => 'RANGE (day, 10)')->start->sync;
+	$flow->source->sql('ALTER TABLE t RENAME day TO "The day"; INSERT INTO t VALUES (2, 15)');
+	$flow->converges('a partition column is renamed', $same);
+
+	my $copy = new_flow('parted', source => $flow->source)->drop;
+	$copy->is($copy->target->error($flow->result('export_flow')), '', 'the export has its new name');
+	$copy->start->converges('and runs', $same);
+	$copy->is($copy->target->sql(q{SELECT count(*) FROM pg_partition_tree('t') WHERE isleaf}), 2, 'with the same step');
+	$copy->drop;
+
+	$flow->pause->resume->sync->is($flow->events('loaded') =~ tr/\n//, 0, 'the target stays');
+	$flow->target->sql('DROP TABLE t');
+	$flow->converges('or is created anew', $same);
+	return $flow->finish;
+}
+
 sub test_vanished_exclusions ($capture)
 {
 	my $flow = new_flow('faded', capture => $capture);
@@ -118,4 +139,5 @@ for my $capture (captures())
 	test_export($flow);
 	$flow->finish;
 }
+test_renamed_partition_column();
 done_testing();

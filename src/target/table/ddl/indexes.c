@@ -15,6 +15,7 @@
 #include "catalog/pg_class.h"
 #include "commands/defrem.h"
 #include "utils/builtins.h"
+#include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
 #include "utils/rel.h"
@@ -78,6 +79,22 @@ partition_column(const Target *target)
 
 	relation_close(table, AccessShareLock);
 	return column == InvalidAttrNumber ? "" : get_attname(target->relation, column, false);
+}
+
+char *
+repl_target_renamed_partition_by(const Target *target)
+{
+	if (target->partition_by == NULL || !is_partitioned(target->relation))
+		return NULL;
+
+	PartitionScheme scheme = repl_ddl_parse_scheme(target->partition_by);
+	const char *column = partition_column(target);
+
+	if (strcmp(column, scheme.column) == 0 || repl_layout_find(target->layout, column) < 0)
+		return NULL;
+	return psprintf(
+		"%s (%s%s)", asc_toupper(scheme.method, strlen(scheme.method)), quote_identifier(column),
+		scheme.argument == NULL ? "" : psprintf(", %s", quote_literal_cstr(scheme.argument)));
 }
 
 static bool
