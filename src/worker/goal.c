@@ -21,17 +21,18 @@ static struct
 {
 	TimestampTz time; /* 0 while there is no goal */
 	uint64 ticket;
+	bool shares_snapshots; /* else a first load may read its ranges at different times */
 	bool knows_tables;
+	bool knows_stale_tables;
 	Bitmapset *owed; /* ids of the tables that have yet to reach it */
 	TimestampTz reached;
 } goal;
 
-/* With other sources, a table needs more than its sync to be whole. */
+/* Polls and events have no snapshot that a table could be synced to. */
 static bool
 has_goals(const Run *run)
 {
-	return run->streams && !run->polls && repl_source_shares_snapshots(run->source) &&
-		   run->source->methods->take_stale == NULL;
+	return run->streams && !run->polls && !run->flow->reads_events;
 }
 
 void
@@ -41,7 +42,8 @@ repl_goal_set(const Run *run)
 		return;
 	goal.time = run->review_began;
 	goal.ticket = run->review_ticket;
-	goal.knows_tables = false;
+	goal.shares_snapshots = repl_source_shares_snapshots(run->source);
+	goal.knows_tables = goal.knows_stale_tables = false;
 	goal.reached = 0;
 }
 
@@ -53,9 +55,9 @@ has_synced_past_goal(const FlowTable *table)
 }
 
 void
-repl_goal_note_sync(const FlowTable *table)
+repl_goal_note_sync(const FlowTable *table, bool was_loaded)
 {
-	if (has_synced_past_goal(table))
+	if ((was_loaded || goal.shares_snapshots) && has_synced_past_goal(table))
 		goal.owed = bms_del_member(goal.owed, table->id);
 }
 
@@ -77,10 +79,11 @@ strike_off_tables(const Run *run)
 	foreach_item (Route, route, run->routes)
 	{
 		const FlowTable *table = route->table;
+		bool is_there =
+			repl_phase_is_settled(table) || (goal.shares_snapshots && has_synced_past_goal(table));
 
 		if ((!goal.knows_tables || bms_is_member(table->id, goal.owed)) &&
-			(repl_review_doubts_existence(route) ||
-			 !(repl_phase_is_settled(table) || has_synced_past_goal(table))))
+			(repl_review_doubts_existence(route) || !is_there))
 			owed = bms_add_member(owed, table->id);
 	}
 	MemoryContextSwitchTo(caller);
@@ -99,8 +102,18 @@ has_new_work(const Run *run)
 	return false;
 }
 
+/* A flow that settles sees to such tables by itself. */
+static bool
+owes_stale_tables(Run *run)
+{
+	if (goal.knows_stale_tables || !has_new_work(run))
+		return false;
+	goal.knows_stale_tables = true;
+	return repl_phase_resync_stale(run);
+}
+
 uint64
-repl_goal_pursue(const Run *run)
+repl_goal_pursue(Run *run)
 {
 	if (!has_goals(run))
 		goal.time = 0;
@@ -109,7 +122,8 @@ repl_goal_pursue(const Run *run)
 	strike_off_tables(run);
 	/* Records that gather are shipped before the answer, but remote tables may have to wait. */
 	if (!bms_is_empty(goal.owed) ||
-		(run->holds_cargo && run->flow->target_kind == TARGET_REMOTE_TABLES))
+		(run->holds_cargo && run->flow->target_kind == TARGET_REMOTE_TABLES) ||
+		owes_stale_tables(run))
 		return 0;
 	if (goal.reached == 0)
 	{

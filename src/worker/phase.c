@@ -52,9 +52,10 @@ repl_phase_refresh(Run *run)
 			continue;
 
 		TableProgress stored = repl_table_read_progress(table->id);
+		bool was_loaded = table->progress.loaded;
 
 		adopt_progress(run, table, &stored);
-		repl_goal_note_sync(table);
+		repl_goal_note_sync(table, was_loaded);
 		run->needs_review |= stored.phase == PHASE_PENDING;
 		run->may_have_cargo = true;
 	}
@@ -140,6 +141,30 @@ repl_phase_repair_unsettled(Run *run, FlowTable *table, const char *key)
 	if (key != NULL)
 		repl_phase_resync(run, table, RESYNC_REPAIR,
 						  psprintf("the change to key %s does not fit the target's rows", key));
+}
+
+bool
+repl_phase_resync_stale(Run *run)
+{
+	if (run->source->methods->take_stale == NULL)
+		return false;
+	repl_transaction_begin();
+
+	List *feeds = run->source->methods->take_stale(run->source);
+
+	foreach_item (Feed, feed, feeds)
+	{
+		FlowTable *table = ((Route *) feed->owner)->table;
+
+		/* Changes that come in no order do not add up if some are missing between them. */
+		bool is_gap = table->load_type == LOAD_DELTA_ONLY || !run->source->keeps_order;
+
+		repl_phase_resync(run, table, is_gap ? RESYNC_GAP : RESYNC_REPAIR,
+						  "rows may have changed without events, as by a foreign key's action or "
+						  "in part of an SAP record");
+	}
+	repl_transaction_commit();
+	return feeds != NIL;
 }
 
 static bool

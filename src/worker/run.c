@@ -199,24 +199,8 @@ sweep(Run *run)
 		return false;
 	run->swept_ticket = run->reviewed_ticket;
 	run->next_sweep = soon;
-
-	repl_transaction_begin();
-
-	List *feeds = run->source->methods->take_stale(run->source);
-
-	foreach_item (Feed, feed, feeds)
-	{
-		FlowTable *table = ((Route *) feed->owner)->table;
-
-		/* Changes that come in no order do not add up if some are missing between them. */
-		bool is_gap = table->load_type == LOAD_DELTA_ONLY || !run->source->keeps_order;
-
-		repl_phase_resync(run, table, is_gap ? RESYNC_GAP : RESYNC_REPAIR,
-						  "rows may have changed without events, as by a foreign key's action or "
-						  "in part of an SAP record");
+	if (repl_phase_resync_stale(run))
 		run->sweep_began = now;
-	}
-	repl_transaction_commit();
 	return run->sweep_began != 0;
 }
 

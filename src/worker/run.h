@@ -97,11 +97,11 @@ extern void repl_review_take_over(Run *run);
 /* Once a review is committed.  An earlier goal stays until it is reached. */
 extern void repl_goal_set(const Run *run);
 /* For a table that a job has given back. */
-extern void repl_goal_note_sync(const FlowTable *table);
+extern void repl_goal_note_sync(const FlowTable *table, bool was_loaded);
 /* For a table that may no longer show any state of the source. */
 extern void repl_goal_owe(const FlowTable *table);
 /* Returns the ticket that is done although the flow has not settled, or 0. */
-extern uint64 repl_goal_pursue(const Run *run);
+extern uint64 repl_goal_pursue(Run *run);
 /* For when tables may have lost what they had. */
 extern void repl_goal_forget(void);
 
@@ -186,6 +186,8 @@ extern void repl_phase_join(Run *run);
 /* Outside a transaction: applies what a snapshot contains of the queues of foreign targets. */
 extern void repl_phase_align_foreign(Run *run, const char *snapshot);
 extern void repl_phase_repair_unsettled(Run *run, FlowTable *table, const char *key);
+/* Outside a transaction: resyncs the tables that the source calls stale.  False if none is. */
+extern bool repl_phase_resync_stale(Run *run);
 extern bool repl_phase_is_settled(const FlowTable *table);
 /* Is it settled, or will it be with the next repl_phase_join()? */
 extern bool repl_phase_follows_stream(const FlowTable *table);

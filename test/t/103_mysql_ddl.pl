@@ -34,6 +34,31 @@ sub cheap_ddl ($server)
 	return;
 }
 
+# Each partial row calls for a sync, which is slowed so that the next comes before its end.
+sub restless_table ($server)
+{
+	my $flow = new_mysql_flow('restless', $server);
+	my $source = $flow->source;
+	$source->sql(<<~'SQL' . join '', map { "INSERT INTO feed VALUES ($_, 0, 0);" } 1 .. 50);
+		CREATE TABLE parent (id int PRIMARY KEY);
+		CREATE TABLE child (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE);
+		CREATE TABLE feed (id int PRIMARY KEY, n int, ticks int);
+		INSERT INTO parent VALUES (1), (2); INSERT INTO child VALUES (1), (2);
+		SQL
+	$flow->add_database->start->sync->call('alter_flow', max_load_rate => 40);
+	my $stop = $source->start_writer(
+		'SET binlog_row_image = MINIMAL; UPDATE feed SET ticks = ticks + 1 WHERE id = 1; DO SLEEP(0.1)');
+	$flow->wait_for_state('loading');
+	$source->sql('UPDATE feed SET n = 1 WHERE id = 50; DELETE FROM parent WHERE id = 1');
+	$flow->converges(
+		'a flow that never settles answers, with the changes and cascades from before the call',
+		map { [ ($_) x 2 ] } 'SELECT id, n FROM feed', 'SELECT id FROM parent', 'SELECT id FROM child');
+	$stop->();
+	$flow->converges('and ends exact');
+	$flow->drop;
+	return;
+}
+
 sub ddl_under_lag ($server)
 {
 	my $flow = new_mysql_flow('lagging', $server);
@@ -146,5 +171,6 @@ for my $server (start_mysql_servers())
 	cheap_ddl($server);
 	ddl_under_lag($server);
 	cascades($server);
+	restless_table($server);
 }
 done_testing();
