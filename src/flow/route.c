@@ -180,10 +180,14 @@ check_foreign_target(const Route *route)
 						"kafka_partition and kafka_offset."));
 	if (route->layout->nkeys == 0 ||
 		(repl_table_streams(table) && !table->reads_events && !route->transform->key_is_unique))
-		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
-				errmsg("target %s is stored on other servers, and needs the key of %s", name,
-					   table->label),
-				errhint("Give the source table a primary key, and keep its columns as they are."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+			errmsg("target %s is stored on other servers, and needs the key of %s", name,
+				   table->label),
+			errhint("%s",
+					repl_table_streams(table)
+						? "Give the source table a primary key, and keep its columns as they are."
+						: "Pass key to add_table."));
 }
 
 static void
@@ -225,6 +229,8 @@ end_route(Route *route)
 												 : repl_target_stored_columns(&route->target);
 
 	repl_mode_check_columns(route->table, &route->stored, route->layout->ncolumns, stored);
+	if (route->target.is_foreign)
+		repl_foreign_check_key(&route->target, stored);
 	repl_transform_cast(route->transform, stored);
 	route->stored = repl_mode_layout(route->table, route->layout);
 	route->old_row = repl_row_create(route->layout);

@@ -254,6 +254,48 @@ for my $capture (captures())
 }
 
 {
+	my $flow = new_flow('nested');
+	my $shard = $servers[0]->new_database('nested');
+	link_to($flow->target, 'far', $shard);
+	$_->sql(q{CREATE TYPE mood AS ENUM ('low', 'high')}) for $flow->source, $flow->target, $shard;
+	for my $type (qw(text mood))
+	{
+		my $columns = "id int, v $type";
+		$flow->source->sql("CREATE TABLE t_$type ($columns, PRIMARY KEY (id)); INSERT INTO t_$type VALUES (1, 'low'), (2, 'low')");
+		$shard->sql("CREATE TABLE t_$type ($columns, PRIMARY KEY (id)) PARTITION BY LIST (id)");
+		$shard->sql("CREATE TABLE ${type}_$_ PARTITION OF t_$type FOR VALUES IN ($_)") for 1, 2;
+		$flow->target->sql("CREATE FOREIGN TABLE t_$type ($columns) SERVER far");
+	}
+	$flow->add_schema('public')->start->sync->source->sql(q{UPDATE t_text SET v = 'high' WHERE id = 1});
+	$flow->converges('a shard may have partitions of its own');
+	$flow->source->sql(q{UPDATE t_mood SET v = 'high' WHERE id = 1});
+	$flow->fails_with(qr/could change the wrong rows of foreign table "t_mood"/, 'unless the wrapper goes by ctid');
+	$flow->is($shard->sql('TABLE mood_2'), '2|low', 'which harms no other row');
+	$flow->finish;
+}
+
+if ($servers[0]->database('postgres')->sql(q{SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'}))
+{
+	my $flow = new_flow('caseless');
+	my $shard = $servers[0]->new_database('caseless');
+	link_to($flow->target, 'far', $shard);
+	$_->sql(q{CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)})
+	  for $flow->source, $flow->target, $shard;
+	$flow->source->sql(q{CREATE TABLE t (k text PRIMARY KEY); CREATE TABLE u (k text COLLATE caseless PRIMARY KEY)});
+	$shard->sql("CREATE TABLE $_ (k text COLLATE caseless PRIMARY KEY)") for qw(t u);
+	$flow->target->sql("CREATE FOREIGN TABLE $_ (k text COLLATE caseless) SERVER far") for qw(t u);
+	$flow->refuses('add_table', { source_table => 't' }, qr/two of the source's keys for one/, 'a caseless key');
+	$flow->source->sql(q{INSERT INTO u VALUES ('a')});
+	$flow->add_table('u')->start->sync->source->sql(q{UPDATE u SET k = 'A'});
+	$flow->converges('works if the source has one too', [ ('TABLE u') x 2 ]);
+
+	$flow->target->sql('ALTER FOREIGN TABLE t ALTER k TYPE text COLLATE "default"');
+	$flow->source->sql(q{INSERT INTO t VALUES ('a')});
+	$flow->add_table('t')->fails_with(qr/could take two keys of foreign table "t" for one/, 'nor may only the shard have it');
+	$flow->finish;
+}
+
+{
 	my $flow = new_flow('far_table', on_error => 'quarantine');
 	my $shard = $servers[0]->new_database('foreign');
 	my $columns = 'a int, b text, n int';

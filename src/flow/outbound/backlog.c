@@ -121,7 +121,12 @@ repl_backlog_hold(Route *route)
 			(outdated.has_other_key || !repl_error_is_about_data(error->sqlerrcode)))
 			ReThrowError(error);
 		if (error != NULL)
+		{
 			repl_route_take_blame();
+			repl_event(
+				route->flow, route->table->label, "schema change",
+				"earlier changes must wait for other tables, and so get only the present columns");
+		}
 		repl_flow_close_sink(route->flow);
 	}
 	repl_outbox_renew_layouts(route->table->id);

@@ -21,6 +21,8 @@ extern char *repl_foreign_misplacement(const Target *target);
 extern bool *repl_foreign_partition_columns(const Target *target);
 /* We do not alter such a table, so its user has added these columns, and they are empty. */
 extern bool repl_foreign_has_new_columns(const Target *target, const Layout *before);
+/* Raises an error if the "stored" columns would merge keys that the layout's tell apart. */
+extern void repl_foreign_check_key(const Target *target, const LayoutColumn *stored);
 /* Reads a row of each foreign part, by which its server fixes what this transaction sees. */
 extern void repl_foreign_take_snapshots(const Target *target);
 

@@ -7,6 +7,8 @@
 #include "postgres.h"
 
 #include "executor/spi.h"
+#include "optimizer/planner.h"
+#include "parser/parsetree.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -15,6 +17,10 @@
 #include "target/shards/statements.h"
 
 #define ROWS_NAME "replication_rows"
+
+/* While a statement runs. */
+static ForeignWriter *running;
+static planner_hook_type next_planner;
 
 static void
 append_names(StringInfo sql, const Layout *layout, const List *columns)
@@ -187,13 +193,68 @@ parameters_of(const Slice *slice, bool with_arrays)
 	return parameters;
 }
 
+static void
+note_changes_by_ctid(ForeignWriter *writer, const PlannedStmt *statement)
+{
+	const ModifyTable *plan = (const ModifyTable *) statement->planTree;
+
+	if (!IsA(plan, ModifyTable) || plan->operation == CMD_INSERT)
+		return;
+
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(writer));
+
+	for (int i = 0; i < list_length(plan->resultRelations); i++)
+		if (!bms_is_member(i, plan->fdwDirectModifyPlans))
+			writer->changed_by_ctid = list_append_unique_oid(
+				writer->changed_by_ctid,
+				rt_fetch(list_nth_int(plan->resultRelations, i), statement->rtable)->relid);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Only the plan tells how the wrapper goes about it, and SPI does not show that. */
+static PlannedStmt *
+plan_and_note(Query *query, const char *text, int options, ParamListInfo parameters)
+{
+	PlannedStmt *statement =
+		(next_planner != NULL ? next_planner : standard_planner)(query, text, options, parameters);
+
+	if (running != NULL)
+		note_changes_by_ctid(running, statement);
+	return statement;
+}
+
+static int
+run_watching_plans(ForeignWriter *writer, const char *sql, ParamListInfo parameters)
+{
+	static bool is_hooked;
+	int result;
+
+	if (!is_hooked)
+	{
+		next_planner = planner_hook;
+		planner_hook = plan_and_note;
+		is_hooked = true;
+	}
+	running = writer;
+	PG_TRY();
+	{
+		result = SPI_execute_extended(sql, &(SPIExecuteOptions){.params = parameters});
+	}
+	PG_FINALLY();
+	{
+		running = NULL;
+	}
+	PG_END_TRY();
+	return result;
+}
+
 /* Leaves the result with SPI. */
 static void
 execute(const Slice *slice, const char *sql, ParamListInfo parameters)
 {
 	repl_foreign_watch(slice->writer->target);
 
-	int result = SPI_execute_extended(sql, &(SPIExecuteOptions){.params = parameters});
+	int result = run_watching_plans(slice->writer, sql, parameters);
 
 	repl_foreign_unwatch(slice->writer->target);
 	if (result < 0)

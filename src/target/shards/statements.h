@@ -21,6 +21,7 @@ typedef struct ForeignWriter
 	List *place; /* the key, and what chooses the partition */
 	List *rest;
 	int rows_per_insert;
+	List *changed_by_ctid; /* OIDs of foreign tables for which a statement was not sent on whole */
 
 	MemoryContext load_context;
 	List *loaded; /* Rows that wait */
@@ -29,7 +30,7 @@ typedef struct ForeignWriter
 /* The rows of one statement. */
 typedef struct Slice
 {
-	const ForeignWriter *writer;
+	ForeignWriter *writer;
 	List *rows;
 } Slice;
 
@@ -39,7 +40,7 @@ extern void repl_slice_delete_in_place(const Slice *slice, bool *done); /* takes
 extern void repl_slice_insert(const Slice *slice, bool *done);
 extern void repl_slice_update(const Slice *slice, bool *done);
 
-/* types.c: raises an error if a shard that this transaction has written to may alter values. */
-extern void repl_foreign_check_types(const ForeignWriter *writer);
+/* check.c: raises an error if a shard that this transaction has written to may have gone wrong. */
+extern void repl_foreign_check_shards(const ForeignWriter *writer);
 
 #endif /* REPL_SHARDS_STATEMENTS_H */

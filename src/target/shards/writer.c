@@ -246,7 +246,7 @@ static WriteReport
 close_writer(Writer *self)
 {
 	flush_load((ForeignWriter *) self);
-	repl_foreign_check_types((ForeignWriter *) self);
+	repl_foreign_check_shards((ForeignWriter *) self);
 	return (WriteReport){0};
 }
 

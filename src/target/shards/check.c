@@ -1,8 +1,8 @@
 /*
- * types.c
- *	  Refuses a shard whose column would round or cut what its foreign table declares.
+ * check.c
+ *	  Refuses a shard whose table would alter our values, or take one row for another.
  *
- * The wrapper tells nothing of the real columns, so we ask over a connection of our own.  We do so
+ * The wrapper tells nothing of the real table, so we ask over a connection of our own.  We do so
  * after writing, when the wrapper's transaction there keeps the table from being altered.
  */
 #include "postgres.h"
@@ -19,18 +19,23 @@
 #include "support/support.h"
 #include "target/shards/statements.h"
 
-/* Each column's name and type, and then its Essence. */
-#define COLUMNS_SQL                                                                                \
-	"WITH RECURSIVE layer (name, shown, type, typmod, is_array, depth) AS ("                       \
-	"  SELECT attname, format_type(atttypid, atttypmod), atttypid, atttypmod, false, 0"            \
-	"  FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"     \
-	" UNION ALL SELECT name, shown, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,"      \
-	"  CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, is_array OR typtype <> 'd',"          \
-	"  depth + 1 FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"          \
-	"  WHERE typtype = 'd' OR typelem <> 0 AND typlen < 0)"                                        \
-	" SELECT DISTINCT ON (name) name, shown, type::int8, typname, typmod, is_array, typtype = 'e'" \
-	" FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"                     \
+/* Each column's name and type, its Essence, and whether its collation is nondeterministic. */
+#define COLUMNS_SQL                                                                                 \
+	"WITH RECURSIVE layer (name, shown, is_loose, type, typmod, is_array, depth) AS ("              \
+	"  SELECT attname, format_type(atttypid, atttypmod), attcollation IN"                           \
+	"   (SELECT oid FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),"       \
+	"   atttypid, atttypmod, false, 0"                                                              \
+	"  FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"      \
+	" UNION ALL SELECT name, shown, is_loose,"                                                      \
+	"  CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,"                                    \
+	"  CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, is_array OR typtype <> 'd',"           \
+	"  depth + 1 FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"           \
+	"  WHERE typtype = 'd' OR typelem <> 0 AND typlen < 0)"                                         \
+	" SELECT DISTINCT ON (name) name, shown, type::int8, typname, typmod, is_array, typtype = 'e'," \
+	"  is_loose FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"            \
 	" ORDER BY name, depth DESC"
+
+#define CHILDREN_SQL "SELECT FROM pg_inherits WHERE inhparent = to_regclass(%s) LIMIT 1"
 
 /* A type below its domains and its array. */
 typedef struct Essence
@@ -176,9 +181,40 @@ option_or(List *options, const char *name, const char *fallback)
 	return fallback;
 }
 
-static void
-check_column(const ForeignTable *part, const LayoutColumn *column, const Answer *columns)
+static bool
+is_loose(const LayoutColumn *column)
 {
+	return OidIsValid(column->collation) && !get_collation_isdeterministic(column->collation);
+}
+
+static const char *
+server_name(const ForeignTable *part)
+{
+	return GetForeignServer(part->serverid)->servername;
+}
+
+static void
+check_type(const ForeignTable *part, const LayoutColumn *column, const Answer *columns, int row)
+{
+	Essence real = {(Oid) repl_pg_integer(columns, row, 2), repl_pg_text(columns, row, 3),
+					(int32) repl_pg_integer(columns, row, 4), repl_pg_flag(columns, row, 5),
+					repl_pg_flag(columns, row, 6)};
+
+	if (!keeps_values(real, essence_of(column->type, column->typmod)))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("server \"%s\" could round or cut the values of column \"%s\" of "
+					   "foreign table \"%s\"",
+					   server_name(part), column->name, get_rel_name(part->relid)),
+				errdetail("The column is of type %s here, and of type %s there.",
+						  format_type_with_typemod(column->type, column->typmod),
+						  repl_pg_text(columns, row, 1)),
+				errhint("Give it the same type on both sides."));
+}
+
+static void
+check_column(const ForeignTable *part, const Layout *layout, int position, const Answer *columns)
+{
+	const LayoutColumn *column = &layout->columns[position];
 	const char *name =
 		option_or(GetForeignColumnOptions(part->relid, get_attnum(part->relid, column->name)),
 				  "column_name", column->name);
@@ -187,21 +223,15 @@ check_column(const ForeignTable *part, const LayoutColumn *column, const Answer 
 	{
 		if (strcmp(repl_pg_text(columns, i, 0), name) != 0)
 			continue;
-
-		Essence real = {(Oid) repl_pg_integer(columns, i, 2), repl_pg_text(columns, i, 3),
-						(int32) repl_pg_integer(columns, i, 4), repl_pg_flag(columns, i, 5),
-						repl_pg_flag(columns, i, 6)};
-
-		if (!keeps_values(real, essence_of(column->type, column->typmod)))
-			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-					errmsg("server \"%s\" could round or cut the values of column \"%s\" of "
-						   "foreign table \"%s\"",
-						   GetForeignServer(part->serverid)->servername, column->name,
-						   get_rel_name(part->relid)),
-					errdetail("The column is of type %s here, and of type %s there.",
-							  format_type_with_typemod(column->type, column->typmod),
-							  repl_pg_text(columns, i, 1)),
-					errhint("Give it the same type on both sides."));
+		check_type(part, column, columns, i);
+		if (repl_pg_flag(columns, i, 7) && repl_layout_is_key(layout, position) &&
+			!is_loose(column))
+			ereport(ERROR, errcode(ERRCODE_COLLATION_MISMATCH),
+					errmsg("server \"%s\" could take two keys of foreign table \"%s\" for one",
+						   server_name(part), get_rel_name(part->relid)),
+					errdetail("Column \"%s\" has a nondeterministic collation only there.",
+							  column->name),
+					errhint("Give it the source's collation on both sides."));
 	}
 }
 
@@ -215,20 +245,44 @@ check_part(const ForeignWriter *writer, const ForeignTable *part)
 
 	const char *schema =
 		option_or(part->options, "schema_name", get_namespace_name(get_rel_namespace(part->relid)));
-	const char *table = option_or(part->options, "table_name", get_rel_name(part->relid));
+	const char *name = repl_pg_literal(quote_qualified_identifier(
+		schema, option_or(part->options, "table_name", get_rel_name(part->relid))));
 	Link *link = take_link(server, writer->owner);
-	const Answer *columns = repl_pg_query(
-		link->connection,
-		psprintf(COLUMNS_SQL, repl_pg_literal(quote_qualified_identifier(schema, table))));
+	const Answer *columns = repl_pg_query(link->connection, psprintf(COLUMNS_SQL, name));
+	bool confuses_rows = list_member_oid(writer->changed_by_ctid, part->relid) &&
+						 repl_pg_query(link->connection, psprintf(CHILDREN_SQL, name))->rows > 0;
 
 	keep_link(link);
 	for (int i = 0; i < writer->layout->ncolumns; i++)
-		check_column(part, &writer->layout->columns[i], columns);
+		check_column(part, writer->layout, i, columns);
+	if (confuses_rows)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("server \"%s\" could change the wrong rows of foreign table \"%s\"",
+				   server->servername, get_rel_name(part->relid)),
+			errdetail("The table has partitions or children there. For a column such as an enum, "
+					  "postgres_fdw finds rows by their ctid, which repeats in each of them."),
+			errhint("Make a foreign table for each of those, or use built-in types."));
+}
+
+void
+repl_foreign_check_key(const Target *target, const LayoutColumn *stored)
+{
+	const Layout *layout = target->layout;
+
+	for (int i = 0; i < layout->nkeys; i++)
+		if (is_loose(&stored[layout->keys[i]]) && !is_loose(&layout->columns[layout->keys[i]]))
+			ereport(
+				ERROR, errcode(ERRCODE_COLLATION_MISMATCH),
+				errmsg("target \"%s\" could take two of the source's keys for one", target->name),
+				errdetail("Column \"%s\" has a nondeterministic collation.",
+						  stored[layout->keys[i]].name),
+				errhint("Give it the source's collation, here and on the other servers."));
 }
 
 /* Statements lock only the partitions that they write to. */
 void
-repl_foreign_check_types(const ForeignWriter *writer)
+repl_foreign_check_shards(const ForeignWriter *writer)
 {
 	List *parts = repl_foreign_parts(writer->target->relation);
 
