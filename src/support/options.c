@@ -20,6 +20,7 @@ int repl_window_memory_kb;
 int repl_range_size_kb;
 int repl_max_queue_size_kb;
 int repl_max_peek_size_kb;
+int repl_decoding_memory_kb;
 int repl_poll_interval_ms;
 int repl_poll_overlap_ms;
 int repl_comparison_interval_ms;
@@ -59,6 +60,9 @@ repl_options_define(void)
 	define_size("replication.max_peek_size",
 				"Largest backlog of WAL that is read with one query rather than streamed.",
 				&repl_max_peek_size_kb, 1024 * 1024, 0);
+	define_size("replication.decoding_memory",
+				"Memory in which a source gathers transactions before it sends them in parts.",
+				&repl_decoding_memory_kb, 256 * 1024, 64);
 	DefineCustomIntVariable("replication.source_timeout",
 							"Time after which a source that does not answer counts as lost.", NULL,
 							&repl_source_timeout, USUAL_TIMEOUT_MS, 100, INT_MAX, PGC_SUSET,

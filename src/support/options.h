@@ -14,6 +14,7 @@ extern int repl_window_memory_kb;
 extern int repl_range_size_kb;
 extern int repl_max_queue_size_kb;
 extern int repl_max_peek_size_kb;
+extern int repl_decoding_memory_kb;
 extern int repl_poll_interval_ms;
 extern int repl_poll_overlap_ms;
 extern int repl_comparison_interval_ms;

@@ -42,7 +42,10 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	/* As in a stream, it holds what earlier messages left in it. */
 	static PgoutputMessage message;
 
-	if (!repl_pgoutput_parse((const char *) data, size, &message))
+	message.in_part = size > 1 && data[1] % 2 != 0;
+	if (!repl_pgoutput_parse((const char *) data, size, &message) ||
+		(message.kind == PGOUTPUT_PART_CONTENT &&
+		 !repl_pgoutput_parse_content(message.content_type, message.content, &message)))
 		return 0;
 	if (message.kind == PGOUTPUT_CHANGE)
 		check_change(&message, data, size);

@@ -19,6 +19,7 @@
 #include "utils/timestamp.h"
 
 #include "source/postgres/connection.h"
+#include "support/options.h"
 #include "support/support.h"
 
 #define OLDEST_VERSION 140000
@@ -41,7 +42,6 @@ static const Setting session_settings[] = {
 static const Setting source_settings[] = {
 	{"synchronous_commit", "local"},
 	{"synchronize_seqscans", "off"},
-	{"logical_decoding_work_mem", "256MB"},
 	{NULL, NULL},
 };
 
@@ -134,11 +134,16 @@ declared_encoding(PGconn *pg)
 }
 
 static List *
+add_setting(List *rows, const char *name, const char *value)
+{
+	return lappend(rows, psprintf("('%s', %s)", name, repl_pg_literal(value)));
+}
+
+static List *
 add_settings(List *rows, const Setting *settings)
 {
 	for (const Setting *setting = settings; setting->name != NULL; setting++)
-		rows =
-			lappend(rows, psprintf("('%s', %s)", setting->name, repl_pg_literal(setting->value)));
+		rows = add_setting(rows, setting->name, setting->value);
 	return rows;
 }
 
@@ -149,6 +154,7 @@ settings_sql(const Connection *connection)
 	List *rows = add_settings(add_settings(NIL, repl_pinned_settings), session_settings);
 
 	rows = add_settings(rows, connection->endpoint->is_target ? target_settings : source_settings);
+	rows = add_setting(rows, "logical_decoding_work_mem", psprintf("%d", repl_decoding_memory_kb));
 	if (connection->is_replication)
 		rows = add_settings(rows, replication_settings);
 	return psprintf("SET statement_timeout = 0;"

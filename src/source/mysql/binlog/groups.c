@@ -37,6 +37,24 @@ repl_binlog_create_group(Stream *stream)
 }
 
 static void
+keep(Spool *spool, const Event *event)
+{
+	repl_spool_add(spool, (uint32) event->flags << BITS_PER_BYTE | event->type, event->body);
+}
+
+bool
+repl_binlog_next_kept(Spool *spool, uint64 *cursor, Event *event)
+{
+	uint32 label;
+	Wire body;
+
+	if (!repl_spool_next(spool, cursor, &label, &body))
+		return false;
+	*event = (Event){.flags = label >> BITS_PER_BYTE, .type = (uint8) label, .body = body};
+	return true;
+}
+
+static void
 clear_group(Stream *stream)
 {
 	EventGroup *group = stream->group;
@@ -134,15 +152,15 @@ undo_rows(const Stream *stream, EventGroup *group, uint64 from)
 	Event event;
 
 	MemoryContextSwitchTo(caller);
-	for (uint64 cursor = from; repl_spool_next(group->spool, &cursor, &event);)
+	for (uint64 cursor = from; repl_binlog_next_kept(group->spool, &cursor, &event);)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (event.type != BINLOG_TABLE_MAP && !repl_binlog_is_rows(event.type))
-			repl_spool_add(statements, &event);
+			keep(statements, &event);
 	}
 	repl_spool_truncate(group->spool, from);
-	for (uint64 cursor = 0; repl_spool_next(statements, &cursor, &event);)
-		repl_spool_add(group->spool, &event);
+	for (uint64 cursor = 0; repl_binlog_next_kept(statements, &cursor, &event);)
+		keep(group->spool, &event);
 	MemoryContextDelete(scratch);
 }
 
@@ -267,7 +285,7 @@ collect_query(Stream *stream, const Event *event)
 	else if (repl_lexer_take(&lexer, "SAVEPOINT"))
 		add_savepoint(group, &lexer);
 	else if (!repl_lexer_take(&lexer, "ROLLBACK"))
-		repl_spool_add(group->spool, event);
+		keep(group->spool, event);
 	else if (repl_lexer_take(&lexer, "TO"))
 		roll_back_to(stream, &lexer);
 	else
@@ -288,12 +306,12 @@ collect_rows(Stream *stream, const Event *event)
 	if (event->type == BINLOG_TABLE_MAP)
 	{
 		if (repl_binlog_map_table(stream, event->body, &fields) != NULL)
-			repl_spool_add(stream->group->spool, event);
+			keep(stream->group->spool, event);
 		return;
 	}
 	repl_binlog_require(stream, repl_binlog_parse_rows(event, &rows));
 	if (repl_binlog_mapped_watch(stream, rows.table) != NULL)
-		repl_spool_add(stream->group->spool, event);
+		keep(stream->group->spool, event);
 }
 
 static bool

@@ -265,7 +265,7 @@ take_event(Stream *stream)
 	Event event;
 
 	playback->watch = NULL;
-	if (!repl_spool_next(playback->group->spool, &playback->cursor, &event))
+	if (!repl_binlog_next_kept(playback->group->spool, &playback->cursor, &event))
 		return false;
 	if (event.type == BINLOG_TABLE_MAP)
 		play_map(stream, event.body);

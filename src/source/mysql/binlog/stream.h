@@ -13,8 +13,9 @@
 #include "lib/ilist.h"
 #include "utils/hsearch.h"
 
-#include "source/mysql/binlog/spool.h"
+#include "source/mysql/binlog/event.h"
 #include "source/mysql/mysql_source.h"
+#include "source/spool.h"
 
 #define UUID_BYTES 16
 
@@ -183,6 +184,8 @@ extern EventGroup *repl_binlog_create_group(Stream *stream);
 extern bool repl_binlog_collect(Stream *stream, const Event *event);
 /* After that, and after any playback: moves the position. */
 extern void repl_binlog_end_group(Stream *stream);
+/* As repl_spool_next().  A spool keeps only an event's type, flags and body. */
+extern bool repl_binlog_next_kept(Spool *spool, uint64 *cursor, Event *event);
 
 /* payload.c */
 

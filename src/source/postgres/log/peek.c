@@ -120,11 +120,13 @@ messages_sql(const Peek *peek, const char *slot, const char *most_messages,
 {
 	return psprintf(
 		"COPY (SELECT data FROM pg_logical_slot_peek_binary_changes(%s, '%X/%X', %s,"
-		"   'proto_version', '1', 'publication_names', %s, 'messages', 'true', 'binary', '%s')"
+		"   'proto_version', '2', 'publication_names', %s, 'messages', 'true', 'binary', '%s',"
+		"   'streaming', '%s')"
 		" WHERE EXISTS (SELECT %s)) TO STDOUT (FORMAT binary)",
 		slot, LSN_FORMAT_ARGS(peek->limit), most_messages,
 		repl_pg_literal(repl_log_identifier(peek->source)),
-		peek->walsender->binary ? "true" : "false", precondition);
+		peek->walsender->binary ? "true" : "false", peek->walsender->takes_parts ? "true" : "false",
+		precondition);
 }
 
 /* These two yield a place up to which the answer is complete, and then the answer. */

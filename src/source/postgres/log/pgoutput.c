@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "source/postgres/log/pgoutput.h"
-#include "source/wire.h"
 
 #define LSN_SIZE 8
 #define TIME_SIZE 8
@@ -147,16 +146,17 @@ read_logical_message(Wire *wire, PgoutputMessage *message)
 }
 
 static void
-read_payload(Wire *wire, PgoutputMessage *message)
+read_other(Wire *wire, PgoutputMessage *message)
 {
-	switch (wire_char(wire))
+	message->kind = PGOUTPUT_OTHER;
+	wire_bytes(wire, wire->left);
+}
+
+static void
+read_content(Wire *wire, PgoutputMessage *message, char type)
+{
+	switch (type)
 	{
-		case 'B':
-			read_begin(wire, message);
-			break;
-		case 'C':
-			read_commit(wire, message);
-			break;
 		case 'I':
 			read_change(wire, message, CHANGE_INSERT);
 			break;
@@ -177,12 +177,78 @@ read_payload(Wire *wire, PgoutputMessage *message)
 			break;
 		case 'Y':
 		case 'O':
-			message->kind = PGOUTPUT_OTHER;
-			wire_bytes(wire, wire->left);
+			read_other(wire, message);
 			break;
 		default:
 			wire_break(wire);
 	}
+}
+
+static void
+read_part_start(Wire *wire, PgoutputMessage *message)
+{
+	message->kind = PGOUTPUT_PART_START;
+	message->in_part = true;
+	message->xid = wire_uint32(wire);
+	message->is_first_part = wire_char(wire) != 0;
+}
+
+static void
+read_in_part(Wire *wire, PgoutputMessage *message, char type)
+{
+	if (type == 'E')
+	{
+		message->kind = PGOUTPUT_PART_STOP;
+		message->in_part = false;
+	}
+	else if (type == 'O')
+		read_other(wire, message);
+	else
+	{
+		message->kind = PGOUTPUT_PART_CONTENT;
+		message->content_type = type;
+		message->xid = wire_uint32(wire);
+		message->content = wire_part(wire, wire->left);
+	}
+}
+
+static void
+read_parts_commit(Wire *wire, PgoutputMessage *message)
+{
+	message->kind = PGOUTPUT_PARTS_COMMIT;
+	message->xid = wire_uint32(wire);
+	wire_bytes(wire, FLAGS_SIZE);
+	message->lsn = wire_uint64(wire);
+	message->end_lsn = wire_uint64(wire);
+	message->commit_time = (TimestampTz) wire_uint64(wire);
+}
+
+static void
+read_parts_rollback(Wire *wire, PgoutputMessage *message)
+{
+	message->xid = wire_uint32(wire);
+	message->kind = wire_uint32(wire) == message->xid ? PGOUTPUT_PARTS_ROLLBACK : PGOUTPUT_OTHER;
+}
+
+static void
+read_payload(Wire *wire, PgoutputMessage *message)
+{
+	char type = wire_char(wire);
+
+	if (message->in_part)
+		read_in_part(wire, message, type);
+	else if (type == 'B')
+		read_begin(wire, message);
+	else if (type == 'C')
+		read_commit(wire, message);
+	else if (type == 'S')
+		read_part_start(wire, message);
+	else if (type == 'c')
+		read_parts_commit(wire, message);
+	else if (type == 'A')
+		read_parts_rollback(wire, message);
+	else
+		read_content(wire, message, type);
 }
 
 static void
@@ -224,4 +290,11 @@ repl_pgoutput_parse_bare(const char *data, size_t length, PgoutputMessage *messa
 
 	read_payload(&wire, message);
 	return wire_is_done(&wire);
+}
+
+bool
+repl_pgoutput_parse_content(char type, Wire content, PgoutputMessage *message)
+{
+	read_content(&content, message, type);
+	return wire_is_done(&content);
 }

@@ -17,6 +17,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "source/postgres/log/parts.h"
 #include "source/postgres/log/peek.h"
 #include "support/support.h"
 
@@ -25,6 +26,7 @@
 #define NAP_MS 10
 #define LONGEST_WAIT_MS 1000
 #define WIDE_COLUMNS 80
+#define REPLAYED_PER_REPORT 4096
 
 typedef struct Stream
 {
@@ -32,12 +34,15 @@ typedef struct Stream
 	PgSource *source;
 	Peek *peek; /* while it lasts */
 	Walsender walsender;
+	Parts *parts;
 	Router *router;
 	uint64 reference; /* see repl_log_set_reference() */
 
 	LogPosition position;
 
 	bool in_transaction;
+	bool replaying; /* the transaction came in parts */
+	uint32 replayed;
 	bool skipping; /* the transaction lies before the position */
 	bool routing;  /* the message may have more events */
 	bool urgent;   /* the next boundary is */
@@ -63,6 +68,14 @@ can_be_binary(const Source *source, List *feeds)
 	return source->encoding == GetDatabaseEncoding();
 }
 
+static void
+end_peek(Stream *stream)
+{
+	if (stream->peek != NULL)
+		repl_peek_close(stream->peek);
+	stream->peek = NULL;
+}
+
 void
 repl_log_close_stream(PgSource *source)
 {
@@ -71,10 +84,8 @@ repl_log_close_stream(PgSource *source)
 	if (stream == NULL)
 		return;
 	source->stream = NULL;
-	if (stream->peek != NULL)
-		repl_peek_close(stream->peek);
-	if (stream->walsender.connection != NULL)
-		repl_pg_disconnect(stream->walsender.connection);
+	end_peek(stream);
+	repl_walsender_disconnect(&stream->walsender);
 	MemoryContextDelete(stream->context);
 }
 
@@ -87,6 +98,7 @@ create_stream(PgSource *source)
 
 	stream->context = context;
 	stream->source = source;
+	stream->parts = repl_parts_create(source);
 	stream->router = repl_router_create(source->endpoint);
 	MemoryContextSwitchTo(caller);
 	return stream;
@@ -104,12 +116,12 @@ has_wide_rows(List *feeds)
 }
 
 static void
-examine_backlog(Stream *stream, List *feeds)
+examine_backlog(Stream *stream, bool may_peek)
 {
 	SlotState slot = repl_log_inspect(stream->source, stream->position);
 
 	repl_log_require_same_past(stream->source, &stream->position, slot.started);
-	if (!has_wide_rows(feeds))
+	if (may_peek)
 		stream->peek = repl_peek_plan(stream->context, &stream->walsender, stream->position, &slot);
 }
 
@@ -123,12 +135,14 @@ repl_log_open_stream(Source *source, const char *position, List *feeds)
 	Stream *stream = self->stream = create_stream(self);
 
 	stream->position = repl_log_parse_position(position);
-	stream->walsender =
-		(Walsender){.source = self, .binary = !reopens_as_text && can_be_binary(source, feeds)};
+	stream->walsender = (Walsender){.source = self,
+									.binary = !reopens_as_text && can_be_binary(source, feeds),
+									.takes_parts = true};
 	reopens_as_text = false;
+	repl_parts_set_feeds(stream->parts, feeds);
 	repl_router_set_feeds(stream->router, feeds);
 	if (!self->has_new_slot)
-		examine_backlog(stream, feeds);
+		examine_backlog(stream, !has_wide_rows(feeds));
 	self->has_new_slot = false;
 	if (stream->peek == NULL)
 		repl_walsender_start(&stream->walsender, stream->position.lsn, stream->position);
@@ -139,6 +153,7 @@ repl_log_set_feeds(Source *source, List *feeds)
 {
 	Stream *stream = repl_pg_stream(source);
 
+	repl_parts_set_feeds(stream->parts, feeds);
 	repl_router_set_feeds(stream->router, feeds);
 	reopens_as_text = stream->walsender.binary && !can_be_binary(source, feeds);
 	return !reopens_as_text;
@@ -152,9 +167,20 @@ repl_log_set_reference(PgSource *source, uint64 transaction)
 }
 
 static bool
+replay_message(Stream *stream)
+{
+	if (++stream->replayed % REPLAYED_PER_REPORT == 0)
+		repl_walsender_report(&stream->walsender, GetCurrentTimestamp());
+	stream->replaying = repl_parts_replay(stream->parts, &stream->message);
+	return true;
+}
+
+static bool
 next_message(Stream *stream)
 {
 	CHECK_FOR_INTERRUPTS();
+	if (unlikely(stream->replaying))
+		return replay_message(stream);
 	if (stream->peek != NULL)
 		return repl_peek_next(stream->peek, &stream->message);
 	if (unlikely(!stream->walsender.is_started))
@@ -173,9 +199,9 @@ require_transaction(const Stream *stream, bool open)
 static void
 note_delay(Stream *stream)
 {
-	stream->behind =
-		stream->peek != NULL || (int64) ((uint64) stream->message.send_time -
-										 (uint64) stream->event.stamp.time) > BEHIND_US;
+	stream->behind = stream->peek != NULL || stream->replaying ||
+					 (int64) ((uint64) stream->message.send_time -
+							  (uint64) stream->event.stamp.time) > BEHIND_US;
 }
 
 static void
@@ -206,6 +232,41 @@ make_boundary(Stream *stream)
 	stream->in_transaction = stream->urgent = false;
 }
 
+static void
+forget_parts(Stream *stream)
+{
+	repl_parts_forget(stream->parts);
+	stream->message.in_part = false;
+}
+
+static void
+start_over_without_parts(Stream *stream)
+{
+	bool was_peeking = stream->peek != NULL;
+
+	forget_parts(stream);
+	end_peek(stream);
+	repl_walsender_disconnect(&stream->walsender);
+	stream->walsender.takes_parts = false;
+	examine_backlog(stream, was_peeking);
+}
+
+static void
+take_part(Stream *stream)
+{
+	require_transaction(stream, false);
+
+	PartsOutcome outcome = repl_parts_take(stream->parts, &stream->message);
+
+	if (outcome == PARTS_REFUSED)
+		start_over_without_parts(stream);
+	else if (outcome == PARTS_COMMITTED)
+	{
+		begin_transaction(stream);
+		stream->replaying = true;
+	}
+}
+
 /*
  * Returns whether it made a boundary.  A source sends keepalives when it has nothing else, which
  * is news if we were behind.  One that shuts down asks for replies until all is acknowledged.
@@ -216,11 +277,11 @@ take_keepalive(Stream *stream)
 	const PgoutputMessage *message = &stream->message;
 
 	if (stream->peek != NULL)
-		require_transaction(stream, false);
-	if (stream->peek != NULL && !repl_peek_pass_head(stream->peek))
 	{
-		repl_peek_close(stream->peek);
-		stream->peek = NULL;
+		require_transaction(stream, false);
+		forget_parts(stream);
+		if (!repl_peek_pass_head(stream->peek))
+			end_peek(stream);
 	}
 	stream->urgent |= message->wants_reply && message->lsn > stream->walsender.acknowledged;
 	if (stream->in_transaction ||
@@ -239,7 +300,7 @@ skip_message(Stream *stream)
 		repl_router_accept(stream->router, &stream->message);
 	else if (stream->message.kind == PGOUTPUT_COMMIT)
 		stream->in_transaction = stream->skipping = false;
-	else if (stream->message.kind == PGOUTPUT_BEGIN)
+	else if (stream->message.kind == PGOUTPUT_BEGIN || stream->message.kind >= PGOUTPUT_PART_START)
 		require_transaction(stream, false);
 }
 
@@ -283,6 +344,8 @@ take_message(Stream *stream)
 			break;
 		case PGOUTPUT_OTHER:
 			break;
+		default:
+			take_part(stream);
 	}
 	return false;
 }
@@ -298,10 +361,12 @@ repl_log_read(Source *source)
 	{
 		stream->routing = false;
 		stream->dry = !next_message(stream);
-		if (stream->dry)
-			return stream->peek != NULL ? &decoding : &idle;
-		if (take_message(stream))
+		if (!stream->dry && take_message(stream))
 			return &stream->event;
+
+		/* What came before a part need not wait for the next. */
+		if (stream->dry || stream->message.kind == PGOUTPUT_PART_STOP)
+			return stream->peek != NULL ? &decoding : &idle;
 	}
 	return &stream->event;
 }
@@ -327,7 +392,7 @@ repl_log_wait(Source *source, long milliseconds)
 
 	if (socket == PGINVALID_SOCKET)
 		return;
-	if (stream->behind && stream->walsender.was_heard)
+	if ((stream->behind || stream->message.in_part) && stream->walsender.was_heard)
 		events = WaitLatch(MyLatch, events, NAP_MS, PG_WAIT_EXTENSION);
 	else
 		events = WaitLatchOrSocket(MyLatch, events | WL_SOCKET_READABLE, socket,

@@ -37,10 +37,12 @@ static PGresult *
 request_stream(Walsender *walsender, XLogRecPtr from)
 {
 	const char *name = repl_log_identifier(walsender->source);
-	char *command = psprintf("START_REPLICATION SLOT %s LOGICAL %X/%X (proto_version '1',"
-							 " publication_names %s, messages 'true', binary '%s')",
-							 name, LSN_FORMAT_ARGS(from), repl_pg_literal(name),
-							 walsender->binary ? "true" : "false");
+	char *command =
+		psprintf("START_REPLICATION SLOT %s LOGICAL %X/%X (proto_version '2',"
+				 " publication_names %s, messages 'true', binary '%s',"
+				 " streaming '%s')",
+				 name, LSN_FORMAT_ARGS(from), repl_pg_literal(name),
+				 walsender->binary ? "true" : "false", walsender->takes_parts ? "true" : "false");
 
 	/* The source may take a moment to notice that our previous connection has ended. */
 	for (int attempt = 1;; attempt++)
@@ -106,6 +108,15 @@ repl_walsender_start(Walsender *walsender, XLogRecPtr from, LogPosition position
 	walsender->status_time = walsender->heard_time = GetCurrentTimestamp();
 	if (walsender->acknowledged != InvalidXLogRecPtr)
 		send_status(walsender, false);
+}
+
+void
+repl_walsender_disconnect(Walsender *walsender)
+{
+	if (walsender->connection != NULL)
+		repl_pg_disconnect(walsender->connection);
+	*walsender = (Walsender){walsender->source, walsender->binary, walsender->takes_parts,
+							 .acknowledged = walsender->acknowledged};
 }
 
 void

@@ -7,11 +7,12 @@
 
 #include "source/postgres/log/log.h"
 
-/* The caller fills in the first two. */
+/* The caller fills in the first three. */
 typedef struct Walsender
 {
 	PgSource *source;
 	bool binary;
+	bool takes_parts;
 
 	Connection *connection;
 	bool is_started;
@@ -28,6 +29,8 @@ typedef struct Walsender
 /* These two do nothing the second time.  The slot must not have moved past "position". */
 extern void repl_walsender_connect(Walsender *walsender);
 extern void repl_walsender_start(Walsender *walsender, XLogRecPtr from, LogPosition position);
+/* Leaves it as it was before either. */
+extern void repl_walsender_disconnect(Walsender *walsender);
 /* False if nothing has arrived. */
 extern bool repl_walsender_next(Walsender *walsender, PgoutputMessage *message);
 /* Before the start, this is only noted. */

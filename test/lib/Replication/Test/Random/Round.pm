@@ -35,7 +35,11 @@ my @STEPS = (
 	check => 8);
 
 # Small ones make small tables spill, split and overflow.
-my %SIZES = (window_memory => [qw(64kB 64kB 64MB)], range_size => [qw(8kB 32MB)], max_queue_size => [qw(16kB 1GB 1GB)]);
+my %SIZES = (
+	window_memory => [qw(64kB 64kB 64MB)],
+	decoding_memory => [qw(64kB 256MB)],
+	range_size => [qw(8kB 32MB)],
+	max_queue_size => [qw(16kB 1GB 1GB)]);
 
 sub new ($class, $flow, $capture)
 {

@@ -1,25 +1,26 @@
 /*
  * spool.c
- *	  Holds a transaction's events: the first in a file, and the rest in memory.
+ *	  Holds a transaction's messages: the first in a file, and the rest in memory.
  *
- * The events hold masked and excluded columns as they are, so from the moment that the flow has
+ * The messages hold masked and excluded columns as they are, so from the moment that the flow has
  * any, what goes to the file is enciphered.
  */
 #include "postgres.h"
 
+#include "lib/stringinfo.h"
 #include "storage/fd.h"
 #include "utils/wait_event.h"
 
-#include "source/mysql/binlog/spool.h"
+#include "source/spool.h"
 #include "support/cipher.h"
 
 #define MEMORY_BYTES (4 * 1024 * 1024)
+#define READ_BYTES (64 * 1024)
 
 typedef struct Record
 {
 	uint32 length;
-	uint16 flags;
-	uint16 type;
+	uint32 label;
 } Record;
 
 struct Spool
@@ -32,7 +33,8 @@ struct Spool
 	uint64 plain;
 	uint64 spilled;
 	StringInfoData rest;
-	StringInfoData body; /* of the event that was last read from the file */
+	StringInfoData read; /* the part of the file that was last read */
+	uint64 read_from;
 };
 
 static void
@@ -55,7 +57,7 @@ repl_spool_create(const bool *hides_values)
 	spool->hides_values = hides_values;
 	spool->on_delete = (MemoryContextCallback){.func = close_file, .arg = spool};
 	initStringInfo(&spool->rest);
-	initStringInfo(&spool->body);
+	initStringInfo(&spool->read);
 	MemoryContextRegisterResetCallback(spool->context, &spool->on_delete);
 	return spool;
 }
@@ -73,6 +75,8 @@ shrink(Spool *spool, StringInfo buffer)
 void
 repl_spool_spill(Spool *spool)
 {
+	if (spool->rest.len == 0)
+		return;
 	if (spool->file == 0)
 		spool->file = OpenTemporaryFile(true);
 	if (spool->stream == CIPHER_NONE && *spool->hides_values)
@@ -90,14 +94,14 @@ repl_spool_spill(Spool *spool)
 }
 
 void
-repl_spool_add(Spool *spool, const Event *event)
+repl_spool_add(Spool *spool, uint32 label, Wire body)
 {
-	Record record = {event->body.left, event->flags, event->type};
+	Record record = {body.left, label};
 
-	if (spool->rest.len > 0 && spool->rest.len + event->body.left > MEMORY_BYTES)
+	if (spool->rest.len + sizeof(record) + body.left >= MEMORY_BYTES)
 		repl_spool_spill(spool);
 	appendBinaryStringInfo(&spool->rest, (char *) &record, sizeof(record));
-	appendBinaryStringInfo(&spool->rest, event->body.next, (int) event->body.left);
+	appendBinaryStringInfo(&spool->rest, body.next, (int) body.left);
 }
 
 uint64
@@ -112,13 +116,31 @@ repl_spool_truncate(Spool *spool, uint64 size)
 	spool->spilled = Min(spool->spilled, size);
 	spool->plain = Min(spool->plain, size);
 	spool->rest.len = (int) (size - spool->spilled);
+	spool->read.len = 0;
 	if (size > 0)
 		return;
 	close_file(spool);
 	if (spool->rest.maxlen > MEMORY_BYTES)
 		shrink(spool, &spool->rest);
-	if (spool->body.maxlen > MEMORY_BYTES)
-		shrink(spool, &spool->body);
+	if (spool->read.maxlen > MEMORY_BYTES)
+		shrink(spool, &spool->read);
+}
+
+static void
+read_file(Spool *spool, uint64 start, int least)
+{
+	int length = (int) Min(Max(least, READ_BYTES), spool->spilled - start);
+	int plain = (int) Min(length, Max(spool->plain, start) - start);
+
+	spool->read.len = 0;
+	enlargeStringInfo(&spool->read, length);
+	if (FileRead(spool->file, spool->read.data, length, (off_t) start, WAIT_EVENT_BUFFILE_READ) !=
+		length)
+		ereport(ERROR, errcode_for_file_access(),
+				errmsg("could not read a source transaction from a temporary file: %m"));
+	repl_cipher_apply(spool->stream, start + plain, spool->read.data + plain, length - plain);
+	spool->read.len = length;
+	spool->read_from = start;
 }
 
 static const char *
@@ -129,26 +151,20 @@ take(Spool *spool, uint64 *cursor, int length)
 	*cursor += length;
 	if (start >= spool->spilled)
 		return spool->rest.data + (start - spool->spilled);
-	enlargeStringInfo(&spool->body, length);
-	if (FileRead(spool->file, spool->body.data, length, (off_t) start, WAIT_EVENT_BUFFILE_READ) !=
-		length)
-		ereport(ERROR, errcode_for_file_access(),
-				errmsg("could not read a source transaction from a temporary file: %m"));
-	if (start >= spool->plain)
-		repl_cipher_apply(spool->stream, start, spool->body.data, length);
-	return spool->body.data;
+	if (start < spool->read_from || *cursor > spool->read_from + spool->read.len)
+		read_file(spool, start, length);
+	return spool->read.data + (start - spool->read_from);
 }
 
 bool
-repl_spool_next(Spool *spool, uint64 *cursor, Event *event)
+repl_spool_next(Spool *spool, uint64 *cursor, uint32 *label, Wire *body)
 {
 	Record record;
 
 	if (*cursor >= repl_spool_size(spool))
 		return false;
 	memcpy(&record, take(spool, cursor, sizeof(record)), sizeof(record));
-	*event = (Event){.flags = record.flags,
-					 .type = record.type,
-					 .body = wire_open(take(spool, cursor, (int) record.length), record.length)};
+	*label = record.label;
+	*body = wire_open(take(spool, cursor, (int) record.length), record.length);
 	return true;
 }
