@@ -240,6 +240,7 @@ end_route(Route *route)
 	route->feed->every_version = route->table->write_mode != WRITE_MIRROR ||
 								 route->table->target_kind == TARGET_RECORDS ||
 								 (route->table->ignores_deletes && route->layout->nkeys > 0);
+	route->feed->needs_backlog = repl_table_needs_backlog(route->table);
 	route->feed->whole_old_rows |=
 		route->feed->every_version || route->outlet != NULL || route->target.is_foreign;
 	/* The target may lack the row that an update changes, and with it the untouched values. */

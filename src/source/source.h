@@ -78,6 +78,7 @@ typedef struct Feed
 	CellFormat *formats; /* per column */
 	bool whole_old_rows; /* updates and deletes must carry the whole old row */
 	bool every_version;	 /* transactions must come one by one, in an order valid for each row */
+	bool needs_backlog;	 /* no reconcile makes up for a change that is lost to later DDL */
 	bool hides_values;	 /* a column is masked or excluded, so no message or file may show cells */
 	bool hides_key;		 /* even one of the key */
 	const char *condition; /* optional SQL over quoted column names that spares a scan rows */

@@ -50,7 +50,7 @@ typedef struct Resolvers
 typedef struct Transform
 {
 	Layout layout;		 /* of the output */
-	Feed feed;			 /* what to ask of the source; every_version and owner are left unset */
+	Feed feed;			 /* what to ask of the source; what depends on the target is unset */
 	bool key_is_unique;	 /* the source's key comes through unharmed, so no two rows share ours */
 	bool is_plain_copy;	 /* no filter, and each comparable column is a sent one, of its own type */
 	bool filter_applies; /* false if there is none, or an optional one was left out */

@@ -1,6 +1,6 @@
 /*
  * trigger_entry.c
- *	  Fuzzes the parser of trigger logs.  An input is an entry's kind, and its images.
+ *	  Fuzzes the parser of trigger logs.  An input is an entry's kind and its images, and a trace.
  *
  * The fields before the images are well formed, or hardly any input would get past them.
  */
@@ -22,19 +22,21 @@ int
 LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 {
 	static LogEntry entry;
+	static bool dropped[MaxHeapAttributeNumber + 1];
 
 	if (size < 1)
 		return 0;
 
-	uint32 images_length = pg_hton32((uint32) size - 1);
-	size_t length = sizeof(head) + sizeof(images_length) + size;
+	/* Those of the trace, which is null, and of the images. */
+	uint32 lengths[] = {PG_UINT32_MAX, pg_hton32((uint32) size - 1)};
+	size_t length = sizeof(head) + sizeof(lengths) + size;
 	uint8 *row = malloc(length);
 	Wire wire = wire_open((const char *) row, length);
 
 	memcpy(row, head, sizeof(head));
 	row[sizeof(head)] = data[0];
-	memcpy(row + sizeof(head) + 1, &images_length, sizeof(images_length));
-	memcpy(row + sizeof(head) + 1 + sizeof(images_length), data + 1, size - 1);
+	memcpy(row + sizeof(head) + 1, lengths, sizeof(lengths));
+	memcpy(row + sizeof(head) + 1 + sizeof(lengths), data + 1, size - 1);
 	entry.old_row.count = entry.new_row.count = 0;
 	if (repl_trigger_parse_entry(&wire, &entry))
 	{
@@ -42,5 +44,9 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 		check_image(&entry.new_row, row, length);
 	}
 	free(row);
+
+	Cell trace = {(const char *) data, (int32) size, CELL_BINARY};
+
+	require(repl_trigger_parse_trace(trace, dropped) <= MaxHeapAttributeNumber);
 	return 0;
 }

@@ -34,6 +34,10 @@ my @CASES = (
 		"ALTER TABLE %1\$s ALTER b TYPE numeric; UPDATE %1\$s SET b = 1.25; $AFTER; ALTER TABLE %1\$s ALTER b TYPE real",
 		'a:1 a:1.25 a:7'
 	],
+	replaced => [
+		"$BEFORE; ALTER TABLE %1\$s DROP c, ADD d int; $AFTER; ALTER TABLE %1\$s ALTER b TYPE numeric",
+		'a:1.0 bb:500.5 ccc:500.5 ccc:7.0'
+	],
 	shortened => [
 		"ALTER TABLE %1\$s DROP c; $BEFORE; ALTER TABLE %1\$s ALTER b TYPE numeric; $AFTER",
 		'a:1.0 bb:500.5 ccc:500.5 ccc:7'
@@ -106,21 +110,9 @@ sub broken_projection ()
 	return $flow->finish;
 }
 
-# The entries have as many fields before this DDL as after it.
-sub unreadable_versions ()
-{
-	my $flow = new_flow('unreadable', capture => 'trigger', write_mode => 'append');
-	$flow->source->sql(create_sql('t'));
-	$flow->add_table('t')->start->sync->pause;
-	$flow->source->sql(sprintf "$BEFORE; ALTER TABLE %1\$s DROP c, ADD d int; $AFTER; ALTER TABLE %1\$s ALTER b TYPE numeric", 't');
-	$flow->like($flow->resume->sync->events('reconcile'), qr/capture does not report in full/, 'lost versions are told of');
-	return $flow->finish;
-}
-
 new_projection('id, length(a) AS a, b', 'a:1.0 bb:500.5 ccc:500.5 3:500.5');
 new_projection('id, a, b', 'a:1.0 bb:500.5 ccc:500.5');
 broken_projection();
-unreadable_versions();
 for my $capture (captures())
 {
 	backlog($capture, append => 'change_seq');

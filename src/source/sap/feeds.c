@@ -36,7 +36,7 @@ ask_for_pages(Feed *feed, const Container *container)
 		ask_for_number(feed, container->page);
 	ask_for_number(feed, container->length);
 	ask_for(feed, container->data, true);
-	feed->whole_old_rows = feed->every_version = true;
+	feed->whole_old_rows = feed->every_version = feed->needs_backlog = true;
 }
 
 /* A condition is about the dictionary's types, so the source cannot test a converted column. */

@@ -2,10 +2,10 @@
  * columns.c
  *	  Works out which column each field of an image is, and arranges the cells as a feed has them.
  *
- * An image names no column, but the catalog at the end of the fetch tells enough.  Columns are only
- * ever added at the end, so if none was dropped during the fetch, every image is a leading part of
- * the present ones.  If some were, we trust only two counts of fields: that of all the columns, and
- * that of the remaining ones provided that none of those is new.
+ * An image names no column.  Unless its entry is traced, we go by the catalog at the end of the
+ * fetch.  Columns are only ever added at the end, so if none was dropped during the fetch, every
+ * image is a leading part of the present ones.  If some were, we trust only two counts of fields:
+ * that of all the columns, and that of the remaining ones provided that none of those is new.
  */
 #include "postgres.h"
 
@@ -21,16 +21,22 @@ typedef struct Reading
 {
 	int fewest;
 	int most;
-	int *fields; /* for each of the feed's columns, or NO_FIELD */
+	int described; /* how many leading fields are columns that the description has */
+	int *fields;   /* for each of the feed's columns, or NO_FIELD */
 } Reading;
 
 struct Arrangement
 {
+	const Feed *feed;
+	List *leaf_columns;
+	List *table_columns;
 	int ncolumns;
 	Cell *blanks;	   /* for columns that an image lacks */
 	Oid *binary_types; /* that a binary cell must have; invalid if it must be text */
 	Reading present;
 	Reading former; /* with the columns that were dropped during the fetch */
+	Reading traced; /* for the entries with the next */
+	StringInfoData trace;
 	bool is_partial;
 	bool is_unconfirmed;	 /* by the catalog, so another type may well mean another column */
 	MemoryContext converted; /* of one entry's cells that had another type */
@@ -87,21 +93,10 @@ described_position(const Feed *feed, const LeafColumn *column, List *table_colum
 	return -1;
 }
 
-List *
-repl_trigger_older_columns(const Feed *feed, List *leaf_columns, List *table_columns)
-{
-	List *older = NIL;
-
-	foreach_item (LeafColumn, column, leaf_columns)
-		if (column->is_dropped || described_position(feed, column, table_columns) >= 0)
-			older = lappend(older, column);
-	return older;
-}
-
 static Reading
-create_reading(int ncolumns)
+empty_reading(int *fields, int ncolumns)
 {
-	Reading reading = {.fields = palloc(ncolumns * sizeof(int))};
+	Reading reading = {.fields = fields};
 
 	for (int i = 0; i < ncolumns; i++)
 		reading.fields[i] = NO_FIELD;
@@ -113,6 +108,7 @@ add_field(Reading *reading, const Feed *feed, int position)
 {
 	if (position >= 0 && repl_pg_is_sent(feed, position))
 		reading->fields[position] = reading->most;
+	reading->described += position >= 0 && reading->described == reading->most;
 	reading->most++;
 }
 
@@ -164,6 +160,7 @@ repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf, List *
 	int ncolumns = feed->table->ncolumns;
 	Arrangement *arrangement = palloc0(sizeof(Arrangement));
 
+	arrangement->feed = feed;
 	arrangement->ncolumns = ncolumns;
 	arrangement->blanks = palloc(ncolumns * sizeof(Cell));
 	arrangement->binary_types = palloc(ncolumns * sizeof(Oid));
@@ -171,8 +168,10 @@ repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf, List *
 	arrangement->new_cells = palloc(ncolumns * sizeof(Cell));
 	arrangement->converted =
 		AllocSetContextCreate(CurrentMemoryContext, "replication cells", ALLOCSET_SMALL_SIZES);
-	arrangement->present = create_reading(ncolumns);
-	arrangement->former = create_reading(ncolumns);
+	arrangement->present = empty_reading(palloc(ncolumns * sizeof(int)), ncolumns);
+	arrangement->former = empty_reading(palloc(ncolumns * sizeof(int)), ncolumns);
+	arrangement->traced = (Reading){.most = -1, .fields = palloc(ncolumns * sizeof(int))};
+	initStringInfo(&arrangement->trace);
 	for (int i = 0; i < ncolumns; i++)
 	{
 		arrangement->blanks[i] =
@@ -193,7 +192,64 @@ repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf, List *
 	/* The names in a partition that has left its table say nothing about that table. */
 	if (facts->partitioned && (is_gone || table_columns == NIL))
 		arrangement->present.most = arrangement->former.most = -1;
+	else
+		arrangement->leaf_columns = leaf_columns;
+	arrangement->table_columns = table_columns;
 	return arrangement;
+}
+
+/* A writer with an old snapshot has more columns than it traces, which were added since. */
+static void
+plan_traced_reading(Arrangement *arrangement, Cell trace)
+{
+	const Feed *feed = arrangement->feed;
+	Reading *reading = &arrangement->traced;
+	bool dropped[MaxHeapAttributeNumber + 1];
+	int last = repl_trigger_parse_trace(trace, dropped);
+	int id = 1;
+
+	*reading = empty_reading(reading->fields, arrangement->ncolumns);
+	foreach_item (LeafColumn, column, arrangement->leaf_columns)
+	{
+		/* The description of a table that is gone leaves some out. */
+		for (; id < column->id && id <= last; id++)
+			reading->most += !dropped[id];
+		if (id++ != column->id || (column->id > last && column->is_dropped))
+			break;
+		if (column->id > last || !dropped[column->id])
+			add_field(reading, feed, described_position(feed, column, arrangement->table_columns));
+	}
+	require_key(reading, feed);
+	if (last == 0 || arrangement->leaf_columns == NIL)
+		reading->most = -1;
+}
+
+static inline const Reading *
+traced_reading(Arrangement *arrangement, Cell trace)
+{
+	StringInfo known = &arrangement->trace;
+
+	if (unlikely(known->len != trace.length || memcmp(known->data, trace.data, known->len) != 0))
+	{
+		resetStringInfo(known);
+		appendBinaryStringInfo(known, trace.data, trace.length);
+		plan_traced_reading(arrangement, trace);
+	}
+	return &arrangement->traced;
+}
+
+static inline const RowImage *
+any_image(const LogEntry *entry)
+{
+	return entry->change == CHANGE_DELETE ? &entry->old_row : &entry->new_row;
+}
+
+bool
+repl_arrangement_is_exact(Arrangement *arrangement, const LogEntry *entry)
+{
+	return entry->trace.state != CELL_NULL && !entry->is_lost && entry->change != CHANGE_TRUNCATE &&
+		   any_image(entry)->count == arrangement->ncolumns &&
+		   traced_reading(arrangement, entry->trace)->described == arrangement->ncolumns;
 }
 
 bool
@@ -220,11 +276,8 @@ convert(const Arrangement *arrangement, Cell *cell, Oid type)
 
 /* The binary form of one type must never reach the receive function of another. */
 static inline bool
-arrange(const Arrangement *arrangement, const RowImage *image, Cell *cells)
+arrange(const Arrangement *arrangement, const Reading *reading, const RowImage *image, Cell *cells)
 {
-	const Reading *reading =
-		likely(fits(&arrangement->present, image)) ? &arrangement->present : &arrangement->former;
-
 	if (unlikely(!fits(reading, image)))
 		return false;
 	for (int i = 0; i < arrangement->ncolumns; i++)
@@ -241,15 +294,26 @@ arrange(const Arrangement *arrangement, const RowImage *image, Cell *cells)
 	return true;
 }
 
+static inline const Reading *
+reading_of(Arrangement *arrangement, const LogEntry *entry)
+{
+	if (entry->trace.state != CELL_NULL)
+		return traced_reading(arrangement, entry->trace);
+	return likely(fits(&arrangement->present, any_image(entry))) ? &arrangement->present
+																 : &arrangement->former;
+}
+
 bool
 repl_arrangement_apply(Arrangement *arrangement, const LogEntry *entry, SourceEvent *event)
 {
+	const Reading *reading = reading_of(arrangement, entry);
+
 	MemoryContextReset(arrangement->converted);
 	event->old_cells = entry->change == CHANGE_INSERT ? NULL : arrangement->old_cells;
 	event->new_cells = entry->change == CHANGE_DELETE ? NULL : arrangement->new_cells;
 	return !entry->is_lost &&
 		   (event->old_cells == NULL ||
-			arrange(arrangement, &entry->old_row, arrangement->old_cells)) &&
+			arrange(arrangement, reading, &entry->old_row, arrangement->old_cells)) &&
 		   (event->new_cells == NULL ||
-			arrange(arrangement, &entry->new_row, arrangement->new_cells));
+			arrange(arrangement, reading, &entry->new_row, arrangement->new_cells));
 }

@@ -1,6 +1,6 @@
 /*
  * conversion.c
- *	  Tells which entries are to be read with the described types, after a column got another.
+ *	  Tells which entries are to be read as described, after a column was converted or dropped.
  */
 #include "postgres.h"
 
@@ -15,24 +15,22 @@
 #define SCALE_SIGN 0x400
 
 /*
- * Only a rewrite tells which entries came before the DDL.  A wider limit needs none, and the former
- * limit would round the later values.  A drop and an addition would leave the count of fields as it
- * was.
+ * Only a rewrite tells which entries came before a conversion.  A wider limit needs none, and the
+ * former limit would round the later values.
  */
-bool
-repl_trigger_was_converted(const Feed *feed, List *columns)
+Lag
+repl_trigger_lag(const Feed *feed, List *columns)
 {
 	const SourceTable *table = feed->table;
-	bool converted = false;
-	int kept = 0;
-	int added = 0;
+	Lag lag = LAG_NONE;
 
 	foreach_item (LeafColumn, column, columns)
 	{
 		int position = repl_description_position(table, column->id);
 
-		added += !column->is_dropped && position < 0;
-		if (column->is_dropped || position < 0)
+		if (position >= 0 && column->is_dropped)
+			lag = Max(lag, LAG_DROPPED);
+		if (position < 0 || column->is_dropped)
 			continue;
 
 		/* No limit is -1, and so compares as the widest. */
@@ -40,11 +38,11 @@ repl_trigger_was_converted(const Feed *feed, List *columns)
 		bool has_same_type = column->type == repl_pg_facts(feed->table)->columns[position].type;
 
 		if (has_same_type && (uint32) column->typmod > limit)
-			return false;
-		converted |= !has_same_type || (uint32) column->typmod < limit;
-		kept++;
+			return LAG_NONE;
+		if (!has_same_type || (uint32) column->typmod < limit)
+			lag = LAG_CONVERTED;
 	}
-	return converted && (added == 0 || kept == table->ncolumns);
+	return lag;
 }
 
 /* How many digits after the point the type keeps, before it rounds. */

@@ -10,6 +10,9 @@
 
 #include "source/postgres/trigger/trigger.h"
 
+/* Of an array with one dimension, in binary form. */
+#define ARRAY_HEADER_BYTES 20
+
 static inline void
 parse_binary_image(Wire *wire, RowImage *image)
 {
@@ -125,6 +128,7 @@ repl_trigger_parse_entry(Wire *row, LogEntry *entry)
 	entry->leaf = wire_uint32(field_of(row, sizeof(uint32)));
 	entry->filenode = wire_uint32(field_of(row, sizeof(uint32)));
 	entry->change = parse_kind(row);
+	entry->trace = wire_cell(row, CELL_BINARY);
 
 	Cell images = wire_cell(row, CELL_BINARY);
 
@@ -141,4 +145,24 @@ repl_trigger_parse_entry(Wire *row, LogEntry *entry)
 	if (entry->change == CHANGE_UPDATE || entry->change == CHANGE_INSERT)
 		parse_image(&wire, &entry->new_row);
 	return wire_is_done(&wire);
+}
+
+int
+repl_trigger_parse_trace(Cell trace, bool dropped[MaxHeapAttributeNumber + 1])
+{
+	Wire wire = wire_open(trace.data, trace.length);
+	int last = 0;
+
+	memset(dropped, false, MaxHeapAttributeNumber + 1);
+	wire_bytes(&wire, ARRAY_HEADER_BYTES);
+	while (wire.left > 0)
+	{
+		int number = (int16) wire_uint16(field_of(&wire, sizeof(int16)));
+
+		if (abs(number) > MaxHeapAttributeNumber)
+			return 0;
+		dropped[abs(number)] = number < 0;
+		last = Max(last, abs(number));
+	}
+	return wire_is_done(&wire) ? last : 0;
 }

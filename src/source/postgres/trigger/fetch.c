@@ -3,10 +3,10 @@
  *	  Turns the entries between two positions into events about feeds.
  *
  * Feeds that differ from the outline hear so before any change, and may be replaced until then.
- * But one that keeps every version hears of a converted column only at the first entry that may be
- * newer than the conversion, since the new type need not hold the values of the earlier ones.
+ * But one that needs its backlog hears of a converted or dropped column only at the first entry
+ * that may be newer than that, since the new layout need not hold the values of the earlier ones.
  *
- * Most entries come in no order.  For a feed that was truncated or keeps every version, they come
+ * Most entries come in no order.  For a feed that was truncated or needs its backlog, they come
  * by transaction, ordered by each one's last entry: of two transactions that touch the same row,
  * the second logs its change only after the first has committed.
  */
@@ -22,7 +22,7 @@ typedef struct Recipient
 	Feed *feed; /* NULL once it has left the stream */
 	Oid table;
 	List *outlets;
-	bool lags;		  /* it has yet to hear of a conversion */
+	Lag lag;		  /* what it has yet to hear of */
 	List *truncated;  /* oids of the leaves that were truncated since the feed's last change */
 	Stamp truncation; /* of the one transaction that did so, or zero */
 	bool knows_of_loss;
@@ -100,10 +100,10 @@ columns_of(const Fetch *fetch, const Feed *feed)
 	return table == NULL ? NIL : table->columns;
 }
 
-static bool
-lags(const Fetch *fetch, const Feed *feed)
+static Lag
+lag_of(const Fetch *fetch, const Feed *feed)
 {
-	return feed->every_version && repl_trigger_was_converted(feed, columns_of(fetch, feed));
+	return feed->needs_backlog ? repl_trigger_lag(feed, columns_of(fetch, feed)) : LAG_NONE;
 }
 
 static Feed *
@@ -118,7 +118,7 @@ next_outdated_feed(Fetch *fetch, List *feeds)
 		if (repl_trigger_is_as_described(feed, columns))
 			continue;
 		repl_outline_recognize(&fetch->outline, feed, columns);
-		if (lags(fetch, feed) || repl_text_position(fetch->outdated, name) >= 0)
+		if (lag_of(fetch, feed) != LAG_NONE || repl_text_position(fetch->outdated, name) >= 0)
 			continue;
 		fetch->outdated = lappend(fetch->outdated, pstrdup(name));
 		return feed;
@@ -133,14 +133,8 @@ arrange_outlets(const Fetch *fetch, const Recipient *recipient)
 	List *table_columns = columns_of(fetch, feed);
 
 	foreach_item (Outlet, outlet, recipient->outlets)
-	{
-		List *columns = outlet->leaf->columns;
-
-		if (recipient->lags)
-			columns = repl_trigger_older_columns(feed, columns, table_columns);
 		outlet->arrangement = repl_arrangement_create(&fetch->source->base, feed, outlet->leaf->id,
-													  columns, table_columns);
-	}
+													  outlet->leaf->columns, table_columns);
 }
 
 static void
@@ -148,10 +142,10 @@ route_to(Fetch *fetch, Feed *feed)
 {
 	const TableFacts *facts = repl_pg_facts(feed->table);
 	Recipient *recipient = palloc(sizeof(Recipient));
-	bool needs_order = feed->every_version;
+	bool needs_order = feed->needs_backlog;
 	List *leaves = NIL;
 
-	*recipient = (Recipient){.feed = feed, .table = facts->id, .lags = lags(fetch, feed)};
+	*recipient = (Recipient){.feed = feed, .table = facts->id, .lag = lag_of(fetch, feed)};
 	foreach_item (Leaf, described, facts->leaves)
 	{
 		OutlinedTable *leaf = find_table(fetch, described->id);
@@ -300,11 +294,11 @@ static bool
 precedes_conversion(const LogEntry *entry, const Outlet *outlet)
 {
 	const Feed *feed = outlet->recipient->feed;
-	const RowImage *image = entry->change == CHANGE_DELETE ? &entry->old_row : &entry->new_row;
 	SourceEvent event;
 
 	if (entry->filenode != outlet->described_filenode ||
-		entry->filenode == outlet->leaf->filenode || image->count != feed->table->ncolumns)
+		(outlet->recipient->lag == LAG_CONVERTED && entry->filenode == outlet->leaf->filenode) ||
+		!repl_arrangement_is_exact(outlet->arrangement, entry))
 		return false;
 	return entry->change == CHANGE_DELETE ||
 		   !repl_arrangement_apply(outlet->arrangement, entry, &event) ||
@@ -315,7 +309,7 @@ static bool
 announce_conversion(Fetch *fetch, Recipient *recipient, SourceEvent *event)
 {
 	*event = (SourceEvent){.kind = EVENT_LAYOUT, .feed = recipient->feed};
-	recipient->lags = false;
+	recipient->lag = LAG_NONE;
 	fetch->converting = recipient;
 	return true;
 }
@@ -333,12 +327,12 @@ serve(Fetch *fetch, const Outlet *outlet, SourceEvent *event)
 		fetch->served++;
 		return false;
 	}
-	if (unlikely(recipient->lags) && !precedes_conversion(entry, outlet))
+	if (unlikely(recipient->lag != LAG_NONE) && !precedes_conversion(entry, outlet))
 		return announce_conversion(fetch, recipient, event);
 	if (unlikely(recipient->truncated != NIL) && !is_truncation)
 		return announce_partial_truncation(recipient, event);
 	if (unlikely(repl_arrangement_is_partial(outlet->arrangement)) && !is_truncation &&
-		announce_loss(recipient, event))
+		recipient->lag == LAG_NONE && announce_loss(recipient, event))
 		return true;
 	fetch->served++;
 	*event = (SourceEvent){.kind = EVENT_CHANGE,

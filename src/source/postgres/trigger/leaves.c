@@ -24,8 +24,8 @@ typedef struct TriggeredLeaf
 	Oid id;
 	const char *name; /* quoted and qualified */
 	bool wanted;
-	bool needs_text;
-	bool has_text;
+	ImageForm needed_form;
+	ImageForm form;
 	bool is_captured;
 	bool is_owned;
 	const char *problem; /* why it cannot be captured, or NULL */
@@ -37,8 +37,8 @@ typedef enum LeafField
 	LEAF_ID,
 	LEAF_NAME,
 	LEAF_WANTED,
-	LEAF_NEEDS_TEXT,
-	LEAF_HAS_TEXT,
+	LEAF_NEEDED_FORM,
+	LEAF_FORM,
 	LEAF_CAPTURED,
 	LEAF_OWNED,
 	LEAF_LOGGED
@@ -61,12 +61,11 @@ static char *
 working_triggers_sql(const PgSource *source)
 {
 	return psprintf("pg_trigger t WHERE t.tgrelid = l.oid AND l.relpersistence = 'p'"
-					" AND (t.tgname, t.tgtype) IN ((%s, %d), (%s, %d)) AND t.tgfoid IN (%s, %s)"
+					" AND (t.tgname, t.tgtype) IN ((%s, %d), (%s, %d)) AND t.tgfoid = ANY (%s)"
 					" AND t.tgenabled = 'A' AND t.tgqual IS NULL AND t.tgattr = ''",
 					repl_pg_literal(row_trigger(source)), ROW_TRIGGER_TYPE,
 					repl_pg_literal(truncate_trigger(source)), TRIGGER_TYPE_TRUNCATE,
-					repl_trigger_function_id_sql(source, IMAGE_BINARY),
-					repl_trigger_function_id_sql(source, IMAGE_TEXT));
+					repl_trigger_function_ids_sql(source));
 }
 
 /*
@@ -84,37 +83,59 @@ repl_trigger_mark_sql(Source *source)
 					working_triggers_sql((PgSource *) source));
 }
 
-/* Text serves any column that may be added, so no version is lost while the trigger is changed. */
-static bool
-needs_text(const Source *source, const Feed *feed)
+/* Text serves any column that may be added, so no change is lost while the trigger is replaced. */
+static ImageForm
+needed_form(const Source *source, const Feed *feed)
 {
+	if (feed->needs_backlog)
+		return IMAGE_TRACED;
 	for (int i = 0; i < feed->table->ncolumns; i++)
 		if (!repl_pg_allows_binary(source, feed, i))
-			return true;
-	return feed->every_version;
+			return IMAGE_TEXT;
+	return IMAGE_BINARY;
+}
+
+/* For the pg_class row "l". */
+static char *
+needed_form_sql(const PgSource *source, List *feeds)
+{
+	List *needing[IMAGE_FORMS] = {NIL};
+
+	foreach_item (Feed, feed, feeds)
+	{
+		ImageForm form = needed_form(&source->base, feed);
+
+		needing[form] = lappend(needing[form], feed);
+	}
+	return psprintf("CASE WHEN l.oid = ANY (%s) THEN %d WHEN l.oid = ANY (%s) THEN %d ELSE %d END",
+					repl_pg_oid_array(repl_pg_leaf_ids(needing[IMAGE_TRACED])), IMAGE_TRACED,
+					repl_pg_oid_array(repl_pg_leaf_ids(needing[IMAGE_TEXT])), IMAGE_TEXT,
+					IMAGE_BINARY);
 }
 
 static char *
 leaves_sql(const PgSource *source, List *feeds)
 {
 	const char *wanted = repl_pg_oid_array(repl_pg_leaf_ids(feeds));
-	List *text_feeds = NIL;
 
-	foreach_item (Feed, feed, feeds)
-		if (needs_text(&source->base, feed))
-			text_feeds = lappend(text_feeds, feed);
-	return psprintf("SELECT l.oid, format('%%s.%%I', l.relnamespace::regnamespace, l.relname),"
-					"   l.oid = ANY (%s), l.oid = ANY (%s),"
-					"   EXISTS (SELECT FROM pg_trigger WHERE tgrelid = l.oid AND tgfoid = %s),"
-					"   (SELECT count(*) = 2 FROM %s), pg_has_role(l.relowner, 'USAGE'),"
-					"   l.relkind = 'r' AND l.relpersistence = 'p' AND l.oid >= 16384"
-					" FROM pg_class l WHERE l.oid IN (SELECT unnest(%s)"
-					"   UNION SELECT tgrelid FROM pg_trigger WHERE tgname IN (%s, %s))"
-					" ORDER BY l.oid",
-					wanted, repl_pg_oid_array(repl_pg_leaf_ids(text_feeds)),
-					repl_trigger_function_id_sql(source, IMAGE_TEXT), working_triggers_sql(source),
-					wanted, repl_pg_literal(row_trigger(source)),
-					repl_pg_literal(truncate_trigger(source)));
+	return psprintf(
+		"SELECT l.oid, format('%%s.%%I', l.relnamespace::regnamespace, l.relname),"
+		"   l.oid = ANY (%s), %s, (SELECT coalesce(max(array_position(%s, tgfoid) - 1), 0)"
+		"     FROM pg_trigger WHERE tgrelid = l.oid),"
+		"   (SELECT count(*) = 2 FROM %s), pg_has_role(l.relowner, 'USAGE'),"
+		"   l.relkind = 'r' AND l.relpersistence = 'p' AND l.oid >= 16384"
+		" FROM pg_class l WHERE l.oid IN (SELECT unnest(%s)"
+		"   UNION SELECT tgrelid FROM pg_trigger WHERE tgname IN (%s, %s))"
+		" ORDER BY l.oid",
+		wanted, needed_form_sql(source, feeds), repl_trigger_function_ids_sql(source),
+		working_triggers_sql(source), wanted, repl_pg_literal(row_trigger(source)),
+		repl_pg_literal(truncate_trigger(source)));
+}
+
+static ImageForm
+read_form(const Answer *answer, int row, LeafField field)
+{
+	return (ImageForm) ((uint64) repl_pg_integer(answer, row, field) % IMAGE_FORMS);
 }
 
 static TriggeredLeaf *
@@ -125,8 +146,8 @@ read_leaf(const Answer *answer, int row)
 	leaf->id = (Oid) repl_pg_integer(answer, row, LEAF_ID);
 	leaf->name = repl_pg_text(answer, row, LEAF_NAME);
 	leaf->wanted = repl_pg_flag(answer, row, LEAF_WANTED);
-	leaf->needs_text = repl_pg_flag(answer, row, LEAF_NEEDS_TEXT);
-	leaf->has_text = repl_pg_flag(answer, row, LEAF_HAS_TEXT);
+	leaf->needed_form = read_form(answer, row, LEAF_NEEDED_FORM);
+	leaf->form = read_form(answer, row, LEAF_FORM);
 	leaf->is_captured = repl_pg_flag(answer, row, LEAF_CAPTURED);
 	leaf->is_owned = repl_pg_flag(answer, row, LEAF_OWNED);
 	if (!repl_pg_flag(answer, row, LEAF_LOGGED))
@@ -168,14 +189,13 @@ repl_trigger_check_leaves(PgSource *source, List *feeds)
 	return findings;
 }
 
-/* A leaf never goes back to binary, since another feed may be the one that needs text. */
+/* A leaf never goes back to a cheaper form, since another feed may be the one that needs it. */
 static char *
 create_triggers_sql(const PgSource *source, const TriggeredLeaf *leaf)
 {
 	const char *rows = quote_identifier(row_trigger(source));
 	const char *truncation = quote_identifier(truncate_trigger(source));
-	const char *function = repl_trigger_function(
-		source, leaf->needs_text || leaf->has_text ? IMAGE_TEXT : IMAGE_BINARY);
+	const char *function = repl_trigger_function(source, Max(leaf->needed_form, leaf->form));
 
 	return psprintf("CREATE OR REPLACE TRIGGER %s AFTER INSERT OR UPDATE OR DELETE ON %s"
 					"   FOR EACH ROW EXECUTE FUNCTION %s;"
@@ -207,7 +227,7 @@ plan_capture(PgSource *source, void *feeds)
 	repl_trigger_ask(source, repl_trigger_state_sql(source));
 	foreach_item (TriggeredLeaf, leaf, leaves)
 	{
-		if (!leaf->wanted || (leaf->is_captured && (leaf->has_text || !leaf->needs_text)))
+		if (!leaf->wanted || (leaf->is_captured && leaf->form >= leaf->needed_form))
 			continue;
 		if (leaf->problem != NULL)
 			repl_pg_fail_to_capture(leaf->name, leaf->problem, leaf->remedy);

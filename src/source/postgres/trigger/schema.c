@@ -16,19 +16,38 @@
 typedef struct TriggerFunction
 {
 	const char *name;
-	const char *filenode;	  /* SQL; only a table that keeps its versions needs it */
-	const char *render;		  /* SQL for the bytes of a row, with %s for the row */
-	const char *settings[10]; /* that those depend on; our own sessions have the right values */
+	const char *render;			 /* SQL for the bytes of a row, with %s for the row */
+	const char *const *settings; /* that those depend on; our own sessions have the right values */
+	const char *filenode;		 /* SQL, like the next */
+	const char *columns;
 } TriggerFunction;
 
 /* A cast to text could be one that the table's owner has defined. */
-static const TriggerFunction functions[] = {
-	[IMAGE_BINARY] = {"log_binary", "0", "pg_catalog.record_send(%s)", {"client_encoding"}},
-	[IMAGE_TEXT] = {"log_text",
-					"pg_catalog.pg_relation_filenode(TG_RELID)",
-					"pg_catalog.cstring_send(pg_catalog.record_out(%s))",
-					{"client_encoding", "search_path", "TimeZone", "DateStyle", "IntervalStyle",
-					 "extra_float_digits", "bytea_output", "lc_monetary", "quote_all_identifiers"}},
+#define TEXT_SQL "pg_catalog.cstring_send(pg_catalog.record_out(%s))"
+
+/* The writer's snapshot may be older than a drop, which only the privilege function then sees. */
+static const char columns_sql[] =
+	"ARRAY(SELECT CASE WHEN attisdropped OR xmax <> '0'\n"
+	"      AND has_column_privilege(attrelid, attnum, 'SELECT') IS NULL THEN -attnum ELSE attnum END\n"
+	"      FROM pg_catalog.pg_attribute WHERE attrelid = (SELECT TG_RELID) AND attnum > 0)";
+
+static const char *const binary_settings[] = {"client_encoding", NULL};
+static const char *const text_settings[] = {"client_encoding",
+											"search_path",
+											"TimeZone",
+											"DateStyle",
+											"IntervalStyle",
+											"extra_float_digits",
+											"bytea_output",
+											"lc_monetary",
+											"quote_all_identifiers",
+											NULL};
+
+static const TriggerFunction functions[IMAGE_FORMS] = {
+	[IMAGE_BINARY] = {"log_binary", "pg_catalog.record_send(%s)", binary_settings, "0", "NULL"},
+	[IMAGE_TEXT] = {"log_text", TEXT_SQL, text_settings, "0", "NULL"},
+	[IMAGE_TRACED] = {"log_traced", TEXT_SQL, text_settings,
+					  "pg_catalog.pg_relation_filenode(TG_RELID)", columns_sql},
 };
 
 const char *
@@ -50,17 +69,21 @@ repl_trigger_function(const PgSource *source, ImageForm form)
 }
 
 char *
-repl_trigger_function_id_sql(const PgSource *source, ImageForm form)
+repl_trigger_function_ids_sql(const PgSource *source)
 {
-	return psprintf(
-		"(SELECT oid FROM pg_proc WHERE proname = '%s' AND pronargs = 0 AND pronamespace = %s)",
-		functions[form].name, repl_trigger_own_schema_sql(source));
+	List *ids = NIL;
+
+	for (ImageForm form = 0; form < IMAGE_FORMS; form++)
+		ids = lappend(ids, psprintf("(SELECT oid FROM pg_proc"
+									" WHERE proname = '%s' AND pronargs = 0 AND pronamespace = %s)",
+									functions[form].name, repl_trigger_own_schema_sql(source)));
+	return psprintf("ARRAY[%s]", repl_text_join(ids, ", ", false));
 }
 
 /*
- * Every name is qualified, which is cheaper than setting search_path.  Rendering fails for a new
- * column whose type has no binary form, and for a huge row; the write must succeed all the same.
- * That subtransaction writes nothing, so it takes no transaction id.
+ * Without search_path, which costs time to set, every name must be qualified.  Rendering fails for
+ * a new column whose type has no binary form, and for a huge row; the write must succeed all the
+ * same.  That subtransaction writes nothing, so it takes no transaction id.
  */
 static char *
 function_body(const PgSource *source, ImageForm form, int log)
@@ -74,12 +97,12 @@ function_body(const PgSource *source, ImageForm form, int log)
 					"  END;\n"
 					"  INSERT INTO %s VALUES (pg_catalog.pg_current_xact_id(),\n"
 					"    pg_catalog.pg_current_wal_insert_lsn(), pg_catalog.clock_timestamp(),\n"
-					"    TG_RELID, %s, TG_OP, images);\n"
+					"    TG_RELID, %s, TG_OP, %s, images);\n"
 					"  RETURN NULL;\n"
 					"END\n",
 					psprintf(functions[form].render, "OLD"),
 					psprintf(functions[form].render, "NEW"), repl_trigger_log(source, log),
-					functions[form].filenode);
+					functions[form].filenode, functions[form].columns);
 }
 
 static char *
@@ -100,9 +123,10 @@ static char *
 seal_sql(const PgSource *source)
 {
 	List *tables = list_make1(psprintf("%s.entries", repl_trigger_schema(source)));
-	List *routines = list_make2(repl_trigger_function(source, IMAGE_BINARY),
-								repl_trigger_function(source, IMAGE_TEXT));
+	List *routines = NIL;
 
+	for (ImageForm form = 0; form < IMAGE_FORMS; form++)
+		routines = lappend(routines, repl_trigger_function(source, form));
 	for (int log = 0; log < LOG_COUNT; log++)
 		tables = lappend(tables, repl_trigger_log(source, log));
 	return psprintf(
@@ -119,8 +143,11 @@ seal_sql(const PgSource *source)
 static char *
 functions_sql(const PgSource *source, int log)
 {
-	return psprintf("%s; %s", function_sql(source, IMAGE_BINARY, log),
-					function_sql(source, IMAGE_TEXT, log));
+	List *statements = NIL;
+
+	for (ImageForm form = 0; form < IMAGE_FORMS; form++)
+		statements = lappend(statements, function_sql(source, form, log));
+	return repl_text_join(statements, "; ", false);
 }
 
 static char *
@@ -149,7 +176,7 @@ create_log_sql(const PgSource *source, int log)
 	const char *name = repl_trigger_log(source, log);
 
 	return psprintf("CREATE TABLE %s (xid xid8, lsn pg_lsn, time timestamptz, leaf oid,"
-					"   filenode oid, kind \"char\", images bytea)"
+					"   filenode oid, kind \"char\", columns int2[], images bytea)"
 					" WITH (autovacuum_enabled = off, toast_tuple_target = 8160);"
 					" ALTER TABLE %s ALTER images SET STORAGE EXTERNAL; %s",
 					name, name, repl_trigger_first_entry_sql(source, log));

@@ -18,11 +18,15 @@
 /* While one log is written, another may be held by a long transaction and the third be emptied. */
 #define LOG_COUNT 3
 
+/* Each serves all the feeds that the former ones do, and costs the writer more. */
 typedef enum ImageForm
 {
 	IMAGE_BINARY,
-	IMAGE_TEXT
+	IMAGE_TEXT,
+	IMAGE_TRACED /* text, with the file and the columns that the leaf has at the time */
 } ImageForm;
+
+#define IMAGE_FORMS (IMAGE_TRACED + 1)
 
 /* schema.c */
 
@@ -40,8 +44,8 @@ extern const char *repl_trigger_schema(const PgSource *source);
 /* Qualified names; that of a function has its parentheses. */
 extern char *repl_trigger_log(const PgSource *source, int log);
 extern char *repl_trigger_function(const PgSource *source, ImageForm form);
-/* SQL for a function's oid, or null. */
-extern char *repl_trigger_function_id_sql(const PgSource *source, ImageForm form);
+/* SQL for an array of the functions' oids, by form.  One that is missing is null. */
+extern char *repl_trigger_function_ids_sql(const PgSource *source);
 extern char *repl_trigger_create_schema_sql(const PgSource *source);
 extern char *repl_trigger_drop_schema_sql(const PgSource *source);
 /* Statements that make the triggers write to "log", and that make an emptied log valid. */
@@ -115,8 +119,8 @@ extern bool repl_trigger_reached(Source *source, const char *position, const cha
 
 /* entry.c */
 
-#define ENTRY_COLUMNS "xid, time, leaf, filenode, kind, images"
-#define ENTRY_COLUMN_COUNT 6
+#define ENTRY_COLUMNS "xid, time, leaf, filenode, kind, columns, images"
+#define ENTRY_COLUMN_COUNT 7
 
 /* A row in the layout that its leaf had at the time, without the dropped columns. */
 typedef struct RowImage
@@ -130,7 +134,8 @@ typedef struct LogEntry
 {
 	Stamp stamp;
 	Oid leaf;
-	Oid filenode; /* that the leaf had at the time; only with text images */
+	Oid filenode; /* that the leaf had at the time, if it is traced */
+	Cell trace;	  /* likewise an int2[] of its columns' numbers, negative for dropped ones */
 	ChangeKind change;
 	bool is_lost; /* the trigger could not render the rows */
 	RowImage old_row;
@@ -139,6 +144,8 @@ typedef struct LogEntry
 
 /* Takes a row of ENTRY_COLUMNS, whose bytes it may change.  False if that is malformed. */
 extern bool repl_trigger_parse_entry(Wire *row, LogEntry *entry);
+/* Sets "dropped" for the columns up to the one that it returns; that is 0 for a malformed trace. */
+extern int repl_trigger_parse_trace(Cell trace, bool dropped[MaxHeapAttributeNumber + 1]);
 
 /* columns.c: from the fields of a leaf's images to a feed's columns */
 
@@ -158,20 +165,27 @@ typedef struct Arrangement Arrangement;
 
 /* These take Lists of LeafColumn, which are NIL for a table that is gone. */
 extern bool repl_trigger_is_as_described(const Feed *feed, List *columns);
-/* Leaves out the columns that are newer than the description. */
-extern List *repl_trigger_older_columns(const Feed *feed, List *leaf_columns, List *table_columns);
 extern Arrangement *repl_arrangement_create(const Source *source, const Feed *feed, Oid leaf,
 											List *leaf_columns, List *table_columns);
 /* Does the leaf have a column that the feed's description lacks? */
 extern bool repl_arrangement_is_partial(const Arrangement *arrangement);
+/* Is it certain that the entry has the described columns, and no others? */
+extern bool repl_arrangement_is_exact(Arrangement *arrangement, const LogEntry *entry);
 /* Fills in the event's cells.  False if the entry cannot be read with certainty. */
 extern bool repl_arrangement_apply(Arrangement *arrangement, const LogEntry *entry,
 								   SourceEvent *event);
 
 /* conversion.c */
 
-/* May the values from before the table's last DDL be ones that only the described types hold? */
-extern bool repl_trigger_was_converted(const Feed *feed, List *columns);
+/* Why the entries from before a table's DDL may have values that only its description holds. */
+typedef enum Lag
+{
+	LAG_NONE,
+	LAG_DROPPED,
+	LAG_CONVERTED
+} Lag;
+
+extern Lag repl_trigger_lag(const Feed *feed, List *columns);
 /* Has a cell more digits than its described type keeps? */
 extern bool repl_trigger_would_round(const Feed *feed, const Cell *cells);
 
