@@ -5,13 +5,16 @@
  * Members are named as in the structs, with these differences.  "types" is an object that holds
  * each type once, and "type" and "base" are keys into it.  "key" and an index's "columns" hold
  * column ids.  A type's "binary" speaks for the type alone, and a column is binary if all that its
- * type is made of is.  "is_row" marks the type of a table or view.  A source may add others.
+ * type is made of is.  "is_row" marks the type of a table or view, and "former" is a document in a
+ * string.  A source may add others.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 
 #include "source/description.h"
 #include "source/document.h"
@@ -271,8 +274,29 @@ repl_description_parse(const char *document)
 	table->rows_age_out = repl_document_flag(root, "rows_age_out");
 	table->locale = parse_collation(repl_document_object(root, "locale"));
 	parse_indexes(root, table);
+
+	char *former = repl_document_optional_text(root, "former");
+
+	table->former = former == NULL ? NULL : repl_description_parse(former);
 	pfree(parsed);
 	return table;
+}
+
+static char *
+document_without_former(const SourceTable *table)
+{
+	return repl_value_text(JSONBOID,
+						   DirectFunctionCall2(jsonb_delete,
+											   JsonbPGetDatum(repl_document_parse(table->document)),
+											   CStringGetTextDatum("former")));
+}
+
+SourceTable *
+repl_description_with_former(const SourceTable *table, const SourceTable *former)
+{
+	return repl_description_parse(psprintf("{\"former\": %s, %s",
+										   repl_document_quote(document_without_former(former)),
+										   document_without_former(table) + strlen("{")));
 }
 
 int

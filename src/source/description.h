@@ -92,11 +92,16 @@ typedef struct SourceTable
 	bool is_view;			 /* no stream tells of its changes */
 	bool rows_age_out;		 /* they vanish without having been deleted */
 	SourceCollation *locale; /* the source database's; NULL if it is not PostgreSQL */
-	void *private_facts;	 /* parsed from the document by the source, on first use */
+	struct SourceTable
+		*former;		 /* optional: as it was before the changes that are still to be read */
+	void *private_facts; /* parsed from the document by the source, on first use */
 } SourceTable;
 
 /* Allocates in the current memory context, and raises an error on a malformed document. */
 extern SourceTable *repl_description_parse(const char *document);
+/* The same table, with that one as its "former". */
+extern SourceTable *repl_description_with_former(const SourceTable *table,
+												 const SourceTable *former);
 /* Position in table->columns of the column with that id, or -1. */
 extern int repl_description_position(const SourceTable *table, int column_id);
 /* The same by name. */

@@ -138,6 +138,24 @@ establish(Run *run, FlowTable *table, Route *old, const SourceTable *now)
 	return route;
 }
 
+/*
+ * The stream may yet bring changes from before "now", with columns that go by other names.  While
+ * the table awaits a review, they may be older than "before" too.
+ */
+static SourceTable *
+with_former(const Run *run, const FlowTable *table, const SourceTable *before, SourceTable *now)
+{
+	if (run->source->config.capture != CAPTURE_LOG || run->source->ids_are_names ||
+		!repl_table_needs_backlog(table) || strcmp(before->id, now->id) != 0)
+		return now;
+
+	bool may_be_ahead = table->progress.phase == PHASE_PENDING ||
+						strcmp(before->fingerprint, now->fingerprint) == 0;
+
+	return repl_description_with_former(now, may_be_ahead && before->former != NULL ? before->former
+																					: before);
+}
+
 void
 repl_follow_table(Run *run, FlowTable *table, Route *old, SourceTable *now)
 {
@@ -145,7 +163,7 @@ repl_follow_table(Run *run, FlowTable *table, Route *old, SourceTable *now)
 		table->description == NULL ? NULL : repl_description_parse(table->description);
 
 	if (before != NULL)
-		now = repl_stopgap_carry_over(before, now);
+		now = with_former(run, table, before, repl_stopgap_carry_over(before, now));
 
 	Drift drift =
 		before == NULL ? DRIFT_ROWS : run->source->methods->drift(run->source, before, now);

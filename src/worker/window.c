@@ -303,6 +303,8 @@ take_layout(Window *window, Route *route)
 		repl_follow_table(run, route->table, route, now);
 		window->has_changes = true;
 	}
+	else
+		route->feed->table->former = NULL; /* the change may be newer than both descriptions */
 	repl_follow_feeds(run);
 }
 

@@ -249,6 +249,7 @@ document_sql(void)
 		"json_strip_nulls(json_build_object('version', 1, 'id', c.oid::text,"
 		" 'schema', n.nspname, 'name', c.relname, 'fingerprint', %s, 'columns', %s, 'types', %s,"
 		" %s, 'partitioned', c.relkind = 'p', 'columns_mark', %s, 'types_mark', %s,"
+		" 'last_column', c.relnatts,"
 		" 'is_view', CASE WHEN c.relkind IN ('v', 'm') THEN true END,"
 		" 'marked_types', parts.types::text, 'locale', %s,"
 		" 'leaves', (SELECT json_agg(json_build_object('id', l.oid::int8, 'name', l.relname,"

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
@@ -66,6 +67,8 @@ repl_pg_facts(SourceTable *table)
 	facts->partitioned = repl_document_flag(&document->root, "partitioned");
 	facts->leaves = parse_leaves(&document->root);
 	facts->columns = parse_columns(&document->root);
+	facts->last_column = (int) Min((uint64) repl_document_integer(&document->root, "last_column"),
+								   MaxHeapAttributeNumber);
 	facts->columns_mark = repl_document_text(&document->root, "columns_mark");
 	facts->types = repl_document_text(&document->root, "marked_types");
 	facts->types_mark = repl_document_optional_text(&document->root, "types_mark");

@@ -175,6 +175,7 @@ typedef struct TableFacts
 	bool partitioned;
 	List *leaves;		  /* of Leaf, by id */
 	ColumnFacts *columns; /* as SourceTable.columns */
+	int last_column;	  /* the highest number, be it of a dropped one */
 	const char *columns_mark;
 	const char *types; /* the types that users defined and their parts, as the text of an oid[] */
 	const char *types_mark; /* NULL if there are none */

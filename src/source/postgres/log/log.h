@@ -121,6 +121,12 @@ extern void repl_router_accept(Router *router, const PgoutputMessage *message);
 /* Fills in the message's next event.  The stamp is the caller's to set, beforehand. */
 extern bool repl_router_next(Router *router, SourceEvent *event);
 
+/* identities.c */
+
+/* For each described column its place among those sent, or -1.  Needs a former description. */
+extern int *repl_log_identify_columns(const Feed *feed, const PgoutputColumn *columns,
+									  int ncolumns);
+
 /* mapping.c: from a leaf's columns to a feed's */
 
 typedef struct Mapping Mapping;

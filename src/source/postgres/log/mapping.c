@@ -27,7 +27,7 @@ struct Mapping
 	bool exact;
 	bool needs_whole_rows;
 	bool identity_has_key;
-	bool lacks_key;			 /* the leaf has no column of a key column's name */
+	bool lacks_key;			 /* the leaf's tuples have no column for part of the key */
 	MemoryContext converted; /* NULL unless a column has another type */
 	Cell *old_cells;
 	Cell *new_cells;
@@ -43,7 +43,7 @@ find_column(const PgoutputColumn *columns, int ncolumns, const char *name, int g
 	return -1;
 }
 
-/* "sent" is the leaf's column of the same name, or NULL. */
+/* "sent" is the same column in the leaf's tuples, or NULL. */
 static void
 map_column(Mapping *mapping, const Feed *feed, int position, const PgoutputColumn *sent, int from)
 {
@@ -72,18 +72,27 @@ map_column(Mapping *mapping, const Feed *feed, int position, const PgoutputColum
 			AllocSetContextCreate(CurrentMemoryContext, "replication cells", ALLOCSET_SMALL_SIZES);
 }
 
-/*
- * Until one before it is dropped, a column has its place under whatever name it bore.  But one that
- * used to be generated was not sent, and its place then had the next, which may be a secret.
- */
+/* Sets each described column's place among those sent, or -1.  True if the names are all alike. */
 static bool
-was_renamed(const Feed *feed, int position, const PgoutputColumn *columns, int ncolumns)
+place_by_name(SourceTable *table, const PgoutputColumn *columns, int ncolumns, int *places)
 {
-	SourceTable *table = feed->table;
+	bool is_alike = true;
+	int expected = 0;
 
-	return !feed->hides_values && position < ncolumns &&
-		   table->columns[position].id == position + 1 && !repl_pg_facts(table)->partitioned &&
-		   !repl_description_has(table, columns[position].name);
+	for (int i = 0; i < table->ncolumns; i++)
+	{
+		places[i] = find_column(columns, ncolumns, table->columns[i].name, expected);
+		if (table->columns[i].generated != NULL)
+		{
+			expected += places[i] >= 0;
+			continue;
+		}
+
+		/* Only their order tells that two columns have traded names. */
+		is_alike &= repl_pg_facts(table)->partitioned ? places[i] >= 0 : places[i] == expected;
+		expected++;
+	}
+	return is_alike && expected == ncolumns;
 }
 
 Mapping *
@@ -91,35 +100,25 @@ repl_mapping_create(const Feed *feed, const PgoutputColumn *columns, int ncolumn
 {
 	const SourceTable *table = feed->table;
 	Mapping *mapping = palloc0(sizeof(Mapping));
-	int expected = 0;
+	int *places = palloc(table->ncolumns * sizeof(int));
 
 	mapping->ncolumns = table->ncolumns;
 	mapping->columns = palloc(table->ncolumns * sizeof(MappedColumn));
 	mapping->old_cells = palloc(table->ncolumns * sizeof(Cell));
 	mapping->new_cells = palloc(table->ncolumns * sizeof(Cell));
 	mapping->needs_whole_rows = repl_log_needs_whole_rows(feed);
-	mapping->exact = mapping->identity_has_key = true;
+	mapping->identity_has_key = true;
+	mapping->exact = place_by_name(feed->table, columns, ncolumns, places);
+	if (!mapping->exact && table->former != NULL)
+		places = repl_log_identify_columns(feed, columns, ncolumns);
 	for (int i = 0; i < table->ncolumns; i++)
 	{
 		mapping->columns[i] = (MappedColumn){.from = -1, .fallback = CELL_ABSENT};
 
-		int from = find_column(columns, ncolumns, table->columns[i].name, expected);
-
 		/* We compute these, though from 18 on the stored ones are sent. */
-		if (table->columns[i].generated != NULL)
-		{
-			expected += from >= 0;
-			continue;
-		}
-
-		/* Only their order tells that two columns have traded names. */
-		mapping->exact &= from == expected || repl_pg_facts(feed->table)->partitioned;
-		if (from < 0 && expected == i && was_renamed(feed, i, columns, ncolumns))
-			from = i;
-		expected++;
-		map_column(mapping, feed, i, from < 0 ? NULL : &columns[from], from);
+		if (table->columns[i].generated == NULL)
+			map_column(mapping, feed, i, places[i] < 0 ? NULL : &columns[places[i]], places[i]);
 	}
-	mapping->exact &= expected == ncolumns;
 	return mapping;
 }
 
