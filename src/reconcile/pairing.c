@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/datum.h"
 
 #include "change/pile.h"
 #include "derive/streams/flows.h"
@@ -17,8 +18,13 @@
 #include "support/options.h"
 #include "support/support.h"
 
-/* The first leaves out the added columns, and the second the rewritten ones too. */
-#define ROUNDS 2
+/*
+ * The first leaves out the added columns, and the second the rewritten ones too.  The third is for
+ * the rows that seem to have kept their keys, and leaves out just what has changed in those.
+ */
+#define ROUNDS 3
+#define SURE_ROUND 1
+#define UPDATES_ROUND 2
 
 typedef struct Round
 {
@@ -32,6 +38,7 @@ struct Pairing
 	const Route *route;
 	TallyOutput output;
 	Round rounds[ROUNDS + 1]; /* the last has the rows that found no match */
+	Pile *updated;			  /* for the third, whose layout is not known until the end */
 	bool has_other_columns;
 	Image last_match;
 };
@@ -64,10 +71,15 @@ repl_pairing_create(const Route *route, TallyOutput output)
 		for (int i = 0; i < sure.ncolumns; i++)
 			sure.columns[i].comparable = i == time;
 
+	Layout unchanged = repl_route_layout_without(route, DOUBT_ADDED);
 	Pairing *pairing = palloc(sizeof(Pairing));
 
+	for (int i = 0; i < unchanged.nkeys; i++)
+		unchanged.columns[unchanged.keys[i]] = sure.columns[unchanged.keys[i]];
 	*pairing = (Pairing){
-		route, output, .rounds = {{repl_route_layout_without(route, DOUBT_ADDED)}, {sure}, {sure}},
+		route, output,
+		.rounds = {{repl_route_layout_without(route, DOUBT_ADDED)}, {sure}, {unchanged}, {sure}},
+		.updated = repl_pile_create(route->layout),
 		.has_other_columns = mirrors && repl_route_has_other_columns(route)};
 	for (int i = 0; i <= ROUNDS; i++)
 	{
@@ -90,6 +102,34 @@ put(const Round *round, Pile *pile, Row *row)
 		repl_pile_spill(pile);
 }
 
+static bool
+same_value(const Layout *layout, int column, const Row *a, const Row *b)
+{
+	if (a->nulls[column] || b->nulls[column])
+		return a->nulls[column] == b->nulls[column];
+	return datum_image_eq(a->values[column], b->values[column], layout->columns[column].typbyval,
+						  layout->columns[column].typlen);
+}
+
+/*
+ * Is the update explained by rewritten columns outside the key?  It can then only be taken for one
+ * to another row if the target has a second that fits just as well.
+ */
+static bool
+take_rewrite(Pairing *pairing, const Change *change)
+{
+	const Round *sure = &pairing->rounds[SURE_ROUND];
+	Layout *unchanged = &pairing->rounds[UPDATES_ROUND].alike;
+
+	if (!repl_row_same_image(&sure->alike, change->old_row, change->new_row))
+		return false;
+	for (int i = 0; i < unchanged->ncolumns; i++)
+		unchanged->columns[i].comparable &=
+			same_value(unchanged, i, change->old_row, change->new_row);
+	put(sure, pairing->updated, change->new_row);
+	return true;
+}
+
 /* With a key a match can only be an error, so nothing needs to be held back. */
 void
 repl_pairing_add(Pairing *pairing, const Change *change)
@@ -100,7 +140,8 @@ repl_pairing_add(Pairing *pairing, const Change *change)
 	{
 		pairing->output.emit(pairing->output.arg, change);
 		if (change->kind == CHANGE_UPDATE &&
-			repl_row_same_image(&round->alike, change->old_row, change->new_row))
+			(repl_row_same_image(&round->alike, change->old_row, change->new_row) ||
+			 take_rewrite(pairing, change)))
 			return;
 	}
 	if (change->old_row != NULL)
@@ -189,7 +230,15 @@ repl_pairing_finish(Pairing *pairing)
 {
 	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication pairing");
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	const Round *updates = &pairing->rounds[UPDATES_ROUND];
 
+	while (repl_pile_peek(pairing->updated) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		put(updates, updates->come, repl_pile_take(pairing->updated).row);
+		MemoryContextReset(scratch);
+	}
+	repl_pile_reset(pairing->updated);
 	for (int i = 0; i <= ROUNDS; i++)
 	{
 		const Round *round = &pairing->rounds[i];
