@@ -80,3 +80,14 @@ repl_route_layout_without(const Route *route, Doubt least)
 	}
 	return layout;
 }
+
+bool
+repl_route_has_rewritten_column(const Route *route)
+{
+	const Layout *fed = repl_table_fed_layout(route->table->id);
+
+	for (int i = 0; i < fed->ncolumns; i++)
+		if (fed->columns[i].doubt == DOUBT_REWRITTEN)
+			return true;
+	return false;
+}

@@ -171,6 +171,13 @@ write_marked(ModeWriter *writer, const Change *change, TimestampTz time)
 	store(writer, adds ? NULL : row, row);
 }
 
+bool
+repl_mode_is_marked_deleted(const Layout *layout, const Row *row)
+{
+	return !row->nulls[layout->ncolumns] &&
+		   strcmp(TextDatumGetCString(row->values[layout->ncolumns]), "D") == 0;
+}
+
 static void
 close_version(const ModeWriter *writer, const Row *row, TimestampTz time)
 {

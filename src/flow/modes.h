@@ -28,5 +28,7 @@ typedef struct ModeWriter
 
 /* Takes a change with whole rows that leaves the key alone.  Allocates in the current context. */
 extern void repl_mode_write(ModeWriter *writer, const Change *change, TimestampTz time);
+/* For a stored row of soft_delete or append; "layout" is without the mode's columns. */
+extern bool repl_mode_is_marked_deleted(const Layout *layout, const Row *row);
 
 #endif /* REPL_MODES_H */

@@ -12,6 +12,7 @@
 
 #include "change/chunk.h"
 #include "flow/delivery.h"
+#include "flow/ledger.h"
 #include "flow/queue.h"
 #include "support/options.h"
 #include "support/support.h"
@@ -30,6 +31,7 @@ typedef struct Replay
 	MemoryContext home;
 	Route *lenient;	   /* if the rows have columns that the target's have yet to get */
 	Bitmapset *unseen; /* those of them in which no change has had a value so far */
+	Ledger *ledger;	   /* optional */
 } Replay;
 
 typedef struct Draining
@@ -75,6 +77,17 @@ has_value(const Row *row, int column)
 	return row != NULL && !row->nulls[column];
 }
 
+/* Writes the changes so far, and goes on with that route. */
+static void
+renew_delivery(Replay *replay, Route *route)
+{
+	MemoryContext caller = MemoryContextSwitchTo(replay->home);
+
+	repl_delivery_finish(replay->delivery);
+	replay->delivery = repl_delivery_begin(route, DELIVER_CHANGES);
+	MemoryContextSwitchTo(caller);
+}
+
 /*
  * Images from before and after a column was added would not cancel, and a row without a key would
  * stay in both forms.  So the earlier changes are written when the column's first value shows.
@@ -90,20 +103,15 @@ part_at_new_column(Replay *replay, const Change *change)
 			replay->unseen = bms_del_member(replay->unseen, i);
 			shows = true;
 		}
-	if (!shows)
-		return;
-
-	MemoryContext caller = MemoryContextSwitchTo(replay->home);
-
-	repl_delivery_finish(replay->delivery);
-	replay->delivery = repl_delivery_begin(replay->lenient, DELIVER_CHANGES);
-	MemoryContextSwitchTo(caller);
+	if (shows)
+		renew_delivery(replay, replay->lenient);
 }
 
 static void
 replay_change(void *arg, const Change *change, Stamp stamp)
 {
 	Replay *replay = arg;
+	Change fitting = *change;
 
 	if (stamp.transaction != replay->transaction)
 	{
@@ -114,7 +122,8 @@ replay_change(void *arg, const Change *change, Stamp stamp)
 		return;
 	part_at_new_column(replay, change);
 	repl_counts_add(&replay->counts, change, stamp);
-	repl_delivery_add(replay->delivery, change, stamp);
+	if (replay->ledger == NULL || repl_ledger_post(replay->ledger, &fitting, stamp))
+		repl_delivery_add(replay->delivery, &fitting, stamp);
 }
 
 static void
@@ -144,6 +153,11 @@ read_queue(Replay *replay)
 	while (!replay->gives_up && (chunk = repl_queue_next(route->table->id, &cursor)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
+		if (replay->ledger != NULL && !repl_ledger_covers(replay->ledger, cursor))
+		{
+			renew_delivery(replay, replay->route);
+			repl_ledger_open(replay->ledger, cursor);
+		}
 		repl_chunk_read(chunk, route->layout, replay_change, replay_gap, replay);
 		if (repl_delivery_memory(replay->delivery) > repl_window_memory())
 			repl_delivery_relieve(replay->delivery);
@@ -175,10 +189,11 @@ overlook_added_columns(Replay *replay)
 
 /*
  * If an insert from before a new column did not cancel its delete from after it, the two would pass
- * for an update, and the row would be kept.  The reconcile that follows sees to such columns.
+ * for an update, and the row would be kept.  The reconcile that follows sees to such columns.  One
+ * that was rewritten has values to lose, so then each transaction is tallied by itself.
  */
 static Route *
-tally_without_added_columns(Route *route)
+tally_across_ddl(Route *route)
 {
 	const FlowTable *table = route->table;
 
@@ -194,6 +209,9 @@ tally_without_added_columns(Route *route)
 	for (int i = 0; i < layout->nkeys; i++)
 		layout->columns[layout->keys[i]] = route->layout->columns[layout->keys[i]];
 	lenient->layout = layout;
+	lenient->feed = memcpy(palloc(sizeof(Feed)), route->feed, sizeof(Feed));
+	lenient->feed->every_version =
+		!route->source->keeps_order && repl_route_has_rewritten_column(route);
 	return lenient;
 }
 
@@ -203,9 +221,9 @@ repl_queue_replay(Route *route, const char *snapshot, Counts *throughput)
 	bool overlaps =
 		route->table->progress.applied_snapshot != NULL && repl_route_may_overlap(route);
 	Replay replay = {route, snapshot,
-					 .delivery = repl_delivery_begin(tally_without_added_columns(route),
+					 .delivery = repl_delivery_begin(tally_across_ddl(route),
 													 overlaps ? DELIVER_OVERLAP : DELIVER_CHANGES),
-					 .home = CurrentMemoryContext};
+					 .home = CurrentMemoryContext, .ledger = repl_ledger_create(route)};
 
 	overlook_added_columns(&replay);
 	read_queue(&replay);

@@ -147,6 +147,7 @@ extern void repl_route_fetch_target(Route *route, List *keys, RowCallback callba
 extern void repl_route_raise_doubts(Route *route, const Layout *before, const SourceTable *now);
 /* The route's layout with its stored doubts; columns with "least" or more are incomparable. */
 extern Layout repl_route_layout_without(const Route *route, Doubt least);
+extern bool repl_route_has_rewritten_column(const Route *route);
 
 /* tracking.c */
 

@@ -13,6 +13,7 @@
 #include "flow/delivery.h"
 #include "flow/outbound/outbound.h"
 #include "flow/quarantine.h"
+#include "flow/ledger.h"
 #include "flow/queue.h"
 #include "reconcile/reconcile.h"
 #include "support/support.h"
@@ -156,6 +157,7 @@ reconcile(Route *route, Reconciliation how)
 
 	if (progress->intact && route->outlet == NULL)
 		repl_queue_replay(route, progress->snapshot, &throughput);
+	repl_ledger_settle(route, how.time);
 	PushActiveSnapshot(GetLatestSnapshot());
 
 	Differences found = repl_reconcile(route, how);

@@ -89,6 +89,44 @@ sub test_wider_key ()
 	return $flow->finish;
 }
 
+sub test_wider_key_amid_rewrites ($capture)
+{
+	my $flow = new_flow('amid', capture => $capture);
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE t (id int PRIMARY KEY, n int, cents int); INSERT INTO t VALUES (1, 1, 100), (2, 2, 200), (3, 3, 300)
+		SQL
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->source->sql('DELETE FROM t WHERE id = 3');
+	$flow->sync->source->sql('ALTER TABLE t ALTER id TYPE bigint, ALTER n TYPE bigint, ALTER cents TYPE numeric USING cents / 100');
+	holds($flow, 'TABLE t', '(1,1,1) (2,2,2) (3,3,300)', 'a wider key is no reason to stop for new values elsewhere');
+
+	$flow->source->sql('ALTER TABLE t ALTER id TYPE int USING id + 1, ALTER n TYPE int USING -n, ALTER cents TYPE int USING 0');
+	$flow->fails_with($TWICE, 'but one that may have moved onto a retained row is');
+	return $flow->finish;
+}
+
+sub test_append_without_key ($capture)
+{
+	my $flow = new_flow('keyless', capture => $capture, write_mode => 'append');
+	my $log = q{SELECT string_agg(concat(change_type, n, '/', m), ' ' ORDER BY n, change_seq) FROM };
+	on_each($flow, 'CREATE TABLE t (n int); INSERT INTO t VALUES (1), (3)', qw(plain ignored));
+	$flow->source->sql('CREATE TABLE rewritten AS SELECT 1 AS n, 1 AS m; CREATE TABLE many AS SELECT generate_series(1, 3000) AS n');
+	$flow->add_table($_) for qw(plain rewritten many);
+	on_each($flow->add_table('ignored', on_delete => 'ignore')->start->sync->pause, <<~'SQL', qw(plain ignored));
+		ALTER TABLE t ADD m int DEFAULT 7; UPDATE t SET n = 2 WHERE n = 1; UPDATE t SET m = 8 WHERE n = 2
+		SQL
+	$flow->source->sql(<<~'SQL');
+		ALTER TABLE rewritten ALTER m TYPE int USING 7; UPDATE rewritten SET n = 2;
+		ALTER TABLE many ADD m int DEFAULT 7; UPDATE many SET m = 8; UPDATE many SET m = 9
+		SQL
+	$flow->resume->sync;
+	$flow->is($flow->target->sql($log . $_), 'L1/ D1/ I2/7 D2/7 I2/8 L3/ D3/ I3/7', "$_ takes back each row once") for qw(plain ignored);
+	holds($flow, q{SELECT n, m FROM rewritten GROUP BY n, m HAVING sum(CASE change_type WHEN 'D' THEN -1 ELSE 1 END) <> 0},
+		'(2,7)', 'and none that it has not got, if values are rewritten');
+	holds($flow, 'SELECT m, change_type, count(*) FROM many GROUP BY 1, 2',
+		'(8,D,3000) (8,I,3000) (9,I,3000) (,D,3000) (,L,3000)', 'and in a backlog that exceeds memory');
+	return $flow->finish;
+}
+
 sub test_order_of_backlog ($capture)
 {
 	my $flow = new_flow('ordered', capture => $capture);
@@ -134,6 +172,8 @@ sub test_delete_after_new_column ($capture)
 	$flow->add_table('t', on_existing_rows => 'keep')->start->sync->pause;
 	$flow->source->sql('INSERT INTO t VALUES (1), (2); ALTER TABLE t ADD m int DEFAULT 7; DELETE FROM t WHERE id = 1');
 	holds($flow->resume, 'TABLE t', '(0,) (2,7)', 'a row that comes before a new column and goes after it is gone');
+	$flow->pause->source->sql('UPDATE t SET m = 8; ALTER TABLE t ALTER m TYPE int USING m + 1; DELETE FROM t');
+	holds($flow->resume, 'TABLE t', '(0,)', 'and so is one that goes after new values');
 	return $flow->finish;
 }
 
@@ -288,6 +328,8 @@ sub test_rejects ($capture)
 
 for my $capture (captures())
 {
+	test_wider_key_amid_rewrites($capture);
+	test_append_without_key($capture);
 	test_order_of_backlog($capture);
 	test_ordinary_backlogs($capture);
 	test_delete_after_new_column($capture);
