@@ -2,7 +2,7 @@
  * spool.c
  *	  Holds a transaction's messages: the first in a file, and the rest in memory.
  *
- * The messages hold masked and excluded columns as they are, so from the moment that the flow has
+ * The messages hold masked and excluded columns as they are, so from the moment that there may be
  * any, what goes to the file is enciphered.
  */
 #include "postgres.h"

@@ -36,6 +36,14 @@ sub rows ($value, $count = 5000)
 sub held_files () { return glob $target_server->data_dir . '/base/pgsql_tmp/*' }
 sub count_of ($flow, $value) { return $flow->target->sql("SELECT count(*) FROM keyless WHERE v = '$value'") }
 
+# A file goes when a peek gives way to the stream.
+sub held_bytes ()
+{
+	my $bytes;
+	wait_until('parts in a file', sub { length($bytes = eval { join '', map { slurp_file($_) } held_files() } // '') > 100_000 });
+	return $bytes;
+}
+
 sub finish ($flow)
 {
 	$flow->is($flow->status(q{count(*) FILTER (WHERE event IN ('gap', 'reconcile', 'retrying'))}, 'events'),
@@ -146,13 +154,30 @@ sub masked ($flow)
 	$flow->call('alter_table', source_table => 'keyed', projection => 'id, pseudonym(v) AS v')->sync;
 	my $session = $flow->source->session(q{BEGIN; INSERT INTO keyed (v) SELECT 'hushhush' FROM generate_series(1, 5000)});
 	$flow->sync;
-	my $held = join '', map { slurp_file($_) } held_files();
-	$flow->is(length $held > 100_000 && index($held, 'hushhush'), -1, 'a masked value cannot be read in the file');
+	$flow->is(index(held_bytes(), 'hushhush'), -1, 'a masked value cannot be read in the file');
 	$session->query('COMMIT');
 	$session->quit;
 	$flow->is($flow->sync->target->sql(q{SELECT count(*) FROM keyed WHERE v = replication.pseudonym('hushhush')}),
 		5000, 'and is read back');
+
+	$session = $flow->source->session(q{BEGIN; INSERT INTO keyed (v) SELECT 'hushhush' FROM generate_series(1, 5000)});
+	$flow->pause->call('remove_table', source_table => 'keyed')->resume;
+	$flow->is(index(held_bytes(), 'hushhush'), -1, 'nor once its table has left the flow');
+	$session->quit;
 	return $flow->drop;
+}
+
+sub left_out ($flow)
+{
+	$flow->call('alter_table', source_table => 'keyed', projection => 'id, v')->sync;
+	my $session = $flow->source->session(
+		q{BEGIN; ALTER TABLE keyed ADD secret text; INSERT INTO keyed (secret) SELECT 'hushhush' FROM generate_series(1, 5000)});
+	$flow->source->sql('INSERT INTO other VALUES (1)');
+	$flow->is(index(held_bytes(), 'hushhush'), -1, 'a new column that the projection lacks cannot be read in the file');
+	$session->query('COMMIT');
+	$session->quit;
+	$flow->converges('and stays out', [ 'SELECT id, v FROM keyed', 'TABLE keyed' ]);
+	return $flow->finish;
 }
 
 my %SCENES = (
@@ -161,6 +186,7 @@ my %SCENES = (
 	savepoints => \&savepoints,
 	backlog => \&backlog,
 	crashes => \&crashes,
+	left_out => \&left_out,
 	little_room => \&little_room,
 	masked => \&masked);
 $SCENES{$_}->(synced_flow($_)) for sort keys %SCENES;

@@ -116,6 +116,8 @@ typedef struct Router Router;
 
 extern Router *repl_router_create(const Endpoint *endpoint);
 extern void repl_router_set_feeds(Router *router, List *feeds);
+/* For a relation message: could its rows have values that are to be in no file as they are? */
+extern bool repl_router_may_hide(const Router *router, const PgoutputMessage *message);
 /* Takes a relation, change or truncate message, which must last until next() returns false. */
 extern void repl_router_accept(Router *router, const PgoutputMessage *message);
 /* Fills in the message's next event.  The stamp is the caller's to set, beforehand. */

@@ -21,6 +21,7 @@ typedef struct Held
 {
 	MemoryContext context;
 	uint32 xid;
+	bool hides_values;
 	Spool *spool;
 } Held;
 
@@ -28,7 +29,7 @@ struct Parts
 {
 	MemoryContext context;
 	PgSource *source;
-	bool hides_values; /* some feed does, or did */
+	const Router *router;
 	List *held;
 	uint64 bytes;  /* in all of them */
 	Held *current; /* whose part is arriving, or that is replayed */
@@ -37,19 +38,12 @@ struct Parts
 };
 
 Parts *
-repl_parts_create(PgSource *source)
+repl_parts_create(PgSource *source, const Router *router)
 {
 	Parts *parts = palloc(sizeof(Parts));
 
-	*parts = (Parts){.context = CurrentMemoryContext, .source = source};
+	*parts = (Parts){.context = CurrentMemoryContext, .source = source, .router = router};
 	return parts;
-}
-
-void
-repl_parts_set_feeds(Parts *parts, List *feeds)
-{
-	foreach_item (Feed, feed, feeds)
-		parts->hides_values |= feed->hides_values;
 }
 
 static Held *
@@ -90,7 +84,7 @@ hold(Parts *parts, uint32 xid)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Held *held = palloc(sizeof(Held));
 
-	*held = (Held){context, xid, repl_spool_create(&parts->hides_values)};
+	*held = (Held){context, xid, .spool = repl_spool_create(&held->hides_values)};
 	MemoryContextSwitchTo(parts->context);
 	parts->held = lappend(parts->held, held);
 	MemoryContextSwitchTo(caller);
@@ -104,8 +98,16 @@ has_room(const Parts *parts, Wire content)
 	return temp_file_limit < 0 || parts->bytes + content.left < (uint64) temp_file_limit * 1024 / 2;
 }
 
+static void
+parse(const Parts *parts, char type, Wire content, PgoutputMessage *message)
+{
+	if (!repl_pgoutput_parse_content(type, content, message))
+		repl_pg_fail_protocol(parts->source->endpoint, "a malformed replication message");
+}
+
+/* Each transaction that comes in parts announces its tables anew, ahead of their rows. */
 static PartsOutcome
-keep(Parts *parts, const PgoutputMessage *message)
+keep(Parts *parts, PgoutputMessage *message)
 {
 	Spool *spool = parts->current->spool;
 	uint64 before = repl_spool_size(spool);
@@ -114,6 +116,11 @@ keep(Parts *parts, const PgoutputMessage *message)
 		return PARTS_REFUSED;
 	repl_spool_add(spool, (uint8) message->content_type, message->content);
 	parts->bytes += repl_spool_size(spool) - before;
+	if (message->content_type == 'R')
+	{
+		parse(parts, message->content_type, message->content, message);
+		parts->current->hides_values |= repl_router_may_hide(parts->router, message);
+	}
 	return PARTS_TAKEN;
 }
 
@@ -168,8 +175,7 @@ repl_parts_replay(Parts *parts, PgoutputMessage *message)
 		message->lsn = parts->end_lsn;
 		return false;
 	}
-	if (!repl_pgoutput_parse_content((char) type, content, message))
-		repl_pg_fail_protocol(parts->source->endpoint, "a malformed replication message");
+	parse(parts, (char) type, content, message);
 	return true;
 }
 

@@ -17,8 +17,7 @@ typedef enum PartsOutcome
 } PartsOutcome;
 
 /* Lives in the current memory context. */
-extern Parts *repl_parts_create(PgSource *source);
-extern void repl_parts_set_feeds(Parts *parts, List *feeds);
+extern Parts *repl_parts_create(PgSource *source, const Router *router);
 /* For a message of PGOUTPUT_PART_START or a later kind. */
 extern PartsOutcome repl_parts_take(Parts *parts, PgoutputMessage *message);
 /* Gives the next message of the transaction that has committed.  False if that is the COMMIT. */

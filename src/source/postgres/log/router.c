@@ -94,6 +94,33 @@ has_leaf(const Feed *feed, Oid id)
 	return false;
 }
 
+/* Nobody has yet decided on a column that the description lacks. */
+static bool
+shows_all(const Feed *feed, const PgoutputMessage *message)
+{
+	for (int i = 0; i < message->ncolumns; i++)
+		if (repl_description_find(feed->table, message->columns[i].name) < 0)
+			return false;
+	return !feed->hides_values;
+}
+
+/* The source still sends the earlier changes of a table that has left the flow. */
+bool
+repl_router_may_hide(const Router *router, const PgoutputMessage *message)
+{
+	bool is_fed = false;
+
+	foreach_item (Feed, feed, router->feeds)
+	{
+		if (!has_leaf(feed, message->relation))
+			continue;
+		if (!shows_all(feed, message))
+			return true;
+		is_fed = true;
+	}
+	return !is_fed;
+}
+
 static Route *
 create_route(const KnownLeaf *leaf, Feed *feed)
 {

@@ -98,8 +98,8 @@ create_stream(PgSource *source)
 
 	stream->context = context;
 	stream->source = source;
-	stream->parts = repl_parts_create(source);
 	stream->router = repl_router_create(source->endpoint);
+	stream->parts = repl_parts_create(source, stream->router);
 	MemoryContextSwitchTo(caller);
 	return stream;
 }
@@ -139,7 +139,6 @@ repl_log_open_stream(Source *source, const char *position, List *feeds)
 									.binary = !reopens_as_text && can_be_binary(source, feeds),
 									.takes_parts = true};
 	reopens_as_text = false;
-	repl_parts_set_feeds(stream->parts, feeds);
 	repl_router_set_feeds(stream->router, feeds);
 	if (!self->has_new_slot)
 		examine_backlog(stream, !has_wide_rows(feeds));
@@ -153,7 +152,6 @@ repl_log_set_feeds(Source *source, List *feeds)
 {
 	Stream *stream = repl_pg_stream(source);
 
-	repl_parts_set_feeds(stream->parts, feeds);
 	repl_router_set_feeds(stream->router, feeds);
 	reopens_as_text = stream->walsender.binary && !can_be_binary(source, feeds);
 	return !reopens_as_text;
