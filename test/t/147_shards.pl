@@ -6,6 +6,10 @@ use Replication::Test::Page qw(run_page);
 use Test::More;
 
 my ($source_server, $target_server) = start_servers();
+
+# A locale that takes $1.25 for 125, where the system has its definition.
+local $ENV{LOCPATH} = PostgreSQL::Test::Utils::tempdir();
+my $has_pesos = PostgreSQL::Test::Utils::run_log([ qw(localedef -i es_AR -f UTF-8), "$ENV{LOCPATH}/es_AR.UTF-8" ]);
 my @servers = map { Replication::Test::Server->launch("shard$_") } 0, 1;
 my $COLUMNS = 'id int, region text, code int, tags int[], note text';
 my $ROWS = 'SELECT id, region, code, tags, note FROM orders';
@@ -250,6 +254,38 @@ for my $capture (captures())
 	$flow->fails_with(qr/could round or cut the values of column "c4"/, 'a column that is narrowed later');
 	$shard->sql('ALTER TABLE "Real" ALTER other TYPE float8');
 	$flow->resume->converges('has lost no change', [ ('TABLE t') x 2 ]);
+	$flow->finish;
+}
+
+{
+	my $flow = new_flow('settings');
+	my $shard = $servers[0]->new_database('settings');
+	my $columns = 'id int PRIMARY KEY, tags text[], price money';
+	my $same = [ ('TABLE t') x 2 ];
+	my %harmful = (array_nulls => 'off', synchronous_commit => 'off', $has_pesos ? (lc_monetary => 'es_AR.UTF-8') : ());
+	link_to($flow->target, 'far', $shard);
+	$_->sql("CREATE TABLE t ($columns)") for $flow->source, $shard;
+	$flow->target->sql('CREATE FOREIGN TABLE t (id int, tags text[], price money) SERVER far');
+	$flow->add_table('t')->start->sync;
+
+	for my $name (sort keys %harmful)
+	{
+		$flow->pause->source->sql(q{INSERT INTO t SELECT count(*), '{a,NULL}', 1.25 FROM t});
+		$shard->sql("ALTER DATABASE @{[ $shard->name ]} SET $name = '$harmful{$name}'");
+		$flow->resume->fails_with(qr/setting $name of server "far" could/, "a shard with $name = $harmful{$name}");
+		my ($options) = $flow->status('remedy') =~ /('-c \S+')/;
+		$flow->target->sql("ALTER SERVER far OPTIONS (options $options)");
+		$flow->resume->converges('works after the remedy', $same);
+		$shard->sql("ALTER DATABASE @{[ $shard->name ]} RESET $name");
+		$flow->target->sql('ALTER SERVER far OPTIONS (DROP options)');
+	}
+
+	$flow->source->sql('UPDATE t SET price = 2');
+	$flow->sync;
+	$servers[0]->restart;
+	$flow->source->sql('UPDATE t SET price = 3');
+	$flow->converges('a shard that was restarted while the flow was idle', $same);
+	$flow->is($flow->events('retrying'), '', 'causes no fault');
 	$flow->finish;
 }
 

@@ -1,6 +1,6 @@
 /*
  * check.c
- *	  Refuses a shard whose table would alter our values, or take one row for another.
+ *	  Refuses a shard that would alter or lose our values, or take one row for another.
  *
  * The wrapper tells nothing of the real table, so we ask over a connection of our own.  We do so
  * after writing, when the wrapper's transaction there keeps the table from being altered.
@@ -9,6 +9,7 @@
 
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
+#include "storage/latch.h"
 #include "storage/lock.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -36,6 +37,13 @@
 	" ORDER BY name, depth DESC"
 
 #define CHILDREN_SQL "SELECT FROM pg_inherits WHERE inhparent = to_regclass(%s) LIMIT 1"
+
+/* The wrapper leaves these settings as the shard has them, which our connection does not. */
+#define HABITS_SQL                                                                                 \
+	"SET LOCAL array_nulls TO DEFAULT; SET LOCAL synchronous_commit TO DEFAULT;"                   \
+	" SET LOCAL lc_monetary TO DEFAULT;"                                                           \
+	" SELECT current_setting('array_nulls') = 'off',"                                              \
+	"  current_setting('synchronous_commit') = 'off', (-1234.56)::money::text <> '-$1,234.56'"
 
 /* A type below its domains and its array. */
 typedef struct Essence
@@ -134,6 +142,13 @@ keeps_values(Essence column, Essence declared)
 		   (declared.id == FLOAT4OID && column.id == FLOAT8OID);
 }
 
+/* An idle connection has nothing to say but that it was ended. */
+static bool
+is_alive(const Link *link)
+{
+	return repl_source_wait_socket(PQsocket(link->connection->pg), WL_SOCKET_READABLE, 0) == 0;
+}
+
 /* It belongs to the current memory context, so an error closes it. */
 static Link *
 take_link(const ForeignServer *server, Oid user)
@@ -147,7 +162,7 @@ take_link(const ForeignServer *server, Oid user)
 			continue;
 		idle_links = list_delete_ptr(idle_links, link);
 		MemoryContextSetParent(GetMemoryChunkContext(link), CurrentMemoryContext);
-		if (strcmp(link->options, options) == 0)
+		if (strcmp(link->options, options) == 0 && is_alive(link))
 			return link;
 		break;
 	}
@@ -235,6 +250,37 @@ check_column(const ForeignTable *part, const Layout *layout, int position, const
 	}
 }
 
+static bool
+has_money(const Answer *columns)
+{
+	for (int i = 0; i < columns->rows; i++)
+		if (repl_pg_integer(columns, i, 2) == MONEYOID)
+			return true;
+	return false;
+}
+
+static void
+refuse_setting(const ForeignTable *part, const char *name, const char *wanted, const char *harm)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("setting %s of server \"%s\" could %s in foreign table \"%s\"", name,
+				   server_name(part), harm, get_rel_name(part->relid)),
+			errhint("Change it there, or put '-c %s=%s' in the foreign server's \"options\".", name,
+					wanted));
+}
+
+/* An update sends its values in arrays, so array_nulls bears on any column. */
+static void
+check_settings(const ForeignTable *part, const Answer *habits, const Answer *columns)
+{
+	if (repl_pg_flag(habits, 0, 0))
+		refuse_setting(part, "array_nulls", "on", "turn nulls into text");
+	if (repl_pg_flag(habits, 0, 1))
+		refuse_setting(part, "synchronous_commit", "on", "let a crash lose rows");
+	if (repl_pg_flag(habits, 0, 2) && has_money(columns))
+		refuse_setting(part, "lc_monetary", "C", "alter amounts of money");
+}
+
 static void
 check_part(const ForeignWriter *writer, const ForeignTable *part)
 {
@@ -249,10 +295,12 @@ check_part(const ForeignWriter *writer, const ForeignTable *part)
 		schema, option_or(part->options, "table_name", get_rel_name(part->relid))));
 	Link *link = take_link(server, writer->owner);
 	const Answer *columns = repl_pg_query(link->connection, psprintf(COLUMNS_SQL, name));
+	const Answer *habits = repl_pg_query(link->connection, HABITS_SQL);
 	bool confuses_rows = list_member_oid(writer->changed_by_ctid, part->relid) &&
 						 repl_pg_query(link->connection, psprintf(CHILDREN_SQL, name))->rows > 0;
 
 	keep_link(link);
+	check_settings(part, habits, columns);
 	for (int i = 0; i < writer->layout->ncolumns; i++)
 		check_column(part, writer->layout, i, columns);
 	if (confuses_rows)
