@@ -227,12 +227,16 @@ for my $capture (captures())
 		[ 'varchar(4)', 'ab  ', 'varchar(2)', 'text' ],
 		[ 'float8', '0.1234567890123', 'real', 'float8' ],
 		[ 'int', '16777217', 'real', 'bigint' ],
-		[ 'numeric[]', '{1.25}', 'tenths[]', 'numeric[]' ]);
+		[ 'numeric[]', '{1.25}', 'tenths[]', 'numeric[]' ],
+		[ 'pair[]', '{"(1,1.25)"}', 'narrow.pair[]', 'pair[] USING NULL' ]);
 	my $declared = join ', ', map { "c$_ $columns[$_][0]" } keys @columns;
 	my $values = join ', ', map { "'$_->[1]'" } @columns;
 	link_to($flow->target, 'far', $shard);
-	$shard->sql('CREATE DOMAIN tenths AS numeric(6, 1); CREATE TABLE "Real" (id int PRIMARY KEY, '
-		  . join(', ', map { "c$_ $columns[$_][2]" } keys @columns) . ')');
+	$_->sql('CREATE TYPE pair AS (a int, b numeric)') for $flow->source, $flow->target, $shard;
+	$shard->sql(
+		'CREATE DOMAIN tenths AS numeric(6, 1); CREATE SCHEMA narrow; CREATE TYPE narrow.pair AS (gone int, a int, b tenths);
+		 ALTER TYPE narrow.pair DROP ATTRIBUTE gone');
+	$shard->sql('CREATE TABLE "Real" (id int PRIMARY KEY, ' . join(', ', map { "c$_ $columns[$_][2]" } keys @columns) . ')');
 	$flow->source->sql("CREATE TABLE t (id int PRIMARY KEY, $declared); INSERT INTO t VALUES (1, $values)");
 	$flow->target->sql(
 		"CREATE TABLE t (id int, $declared) PARTITION BY HASH (id);

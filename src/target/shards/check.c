@@ -14,27 +14,35 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 #include "compat.h"
 #include "source/postgres/connection.h"
 #include "support/support.h"
 #include "target/shards/statements.h"
 
-/* Each column's name and type, its Essence, and whether its collation is nondeterministic. */
-#define COLUMNS_SQL                                                                                 \
-	"WITH RECURSIVE layer (name, shown, is_loose, type, typmod, is_array, depth) AS ("              \
-	"  SELECT attname, format_type(atttypid, atttypmod), attcollation IN"                           \
-	"   (SELECT oid FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),"       \
-	"   atttypid, atttypmod, false, 0"                                                              \
-	"  FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"      \
-	" UNION ALL SELECT name, shown, is_loose,"                                                      \
-	"  CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,"                                    \
-	"  CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, is_array OR typtype <> 'd',"           \
-	"  depth + 1 FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"           \
-	"  WHERE typtype = 'd' OR typelem <> 0 AND typlen < 0)"                                         \
-	" SELECT DISTINCT ON (name) name, shown, type::int8, typname, typmod, is_array, typtype = 'e'," \
-	"  is_loose FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"            \
-	" ORDER BY name, depth DESC"
+/*
+ * Each column's name and type, its Essence, and whether its collation is nondeterministic.  The
+ * fields of composite types follow it, each under a path of positions such as ".2.1".
+ */
+#define COLUMNS_SQL                                                                                \
+	"WITH RECURSIVE layer (name, path, shown, is_loose, type, typmod, is_array, depth) AS ("       \
+	"  SELECT attname, '', format_type(atttypid, atttypmod), attcollation IN"                      \
+	"   (SELECT oid FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),"      \
+	"   atttypid, atttypmod, false, 0"                                                             \
+	"  FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"     \
+	" UNION ALL SELECT name, below.*, depth + 1"                                                   \
+	"  FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t, LATERAL ("         \
+	"   SELECT path, shown, is_loose, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,"    \
+	"    CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, is_array OR typtype <> 'd'"         \
+	"   WHERE typtype = 'd' OR typelem <> 0 AND typlen < 0"                                        \
+	"   UNION ALL SELECT path || '.' || row_number() OVER (ORDER BY attnum),"                      \
+	"    format_type(atttypid, atttypmod), false, atttypid, atttypmod, false"                      \
+	"   FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped) below)"   \
+	" SELECT DISTINCT ON (name, path) name, shown, type::int8, typname, typmod, is_array,"         \
+	"  typtype = 'e', is_loose, path"                                                              \
+	" FROM layer, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) t"                     \
+	" ORDER BY name, path, depth DESC"
 
 #define CHILDREN_SQL "SELECT FROM pg_inherits WHERE inhparent = to_regclass(%s) LIMIT 1"
 
@@ -208,46 +216,75 @@ server_name(const ForeignTable *part)
 	return GetForeignServer(part->serverid)->servername;
 }
 
-static void
-check_type(const ForeignTable *part, const LayoutColumn *column, const Answer *columns, int row)
+/* Its row among the columns, or -1. */
+static int
+find_value(const Answer *columns, const char *name, const char *path)
 {
+	for (int i = 0; i < columns->rows; i++)
+		if (strcmp(repl_pg_text(columns, i, 0), name) == 0 &&
+			strcmp(repl_pg_text(columns, i, 8), path) == 0)
+			return i;
+	return -1;
+}
+
+/* For the column or field in that row, which is of "type" here. */
+static void
+check_type(const ForeignTable *part, const char *column, Oid type, int32 typmod,
+		   const Answer *columns, int row)
+{
+	const char *path = repl_pg_text(columns, row, 8);
+	Essence declared = essence_of(type, typmod);
 	Essence real = {(Oid) repl_pg_integer(columns, row, 2), repl_pg_text(columns, row, 3),
 					(int32) repl_pg_integer(columns, row, 4), repl_pg_flag(columns, row, 5),
 					repl_pg_flag(columns, row, 6)};
 
-	if (!keeps_values(real, essence_of(column->type, column->typmod)))
+	if (!keeps_values(real, declared))
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("server \"%s\" could round or cut the values of column \"%s\" of "
 					   "foreign table \"%s\"",
-					   server_name(part), column->name, get_rel_name(part->relid)),
-				errdetail("The column is of type %s here, and of type %s there.",
-						  format_type_with_typemod(column->type, column->typmod),
-						  repl_pg_text(columns, row, 1)),
+					   server_name(part), column, get_rel_name(part->relid)),
+				errdetail("%s is of type %s here, and of type %s there.",
+						  path[0] == '\0' ? "The column" : "A field of it",
+						  format_type_with_typemod(type, typmod), repl_pg_text(columns, row, 1)),
 				errhint("Give it the same type on both sides."));
+	if (get_typtype(declared.id) != TYPTYPE_COMPOSITE)
+		return;
+
+	TupleDesc fields = lookup_rowtype_tupdesc_copy(declared.id, -1);
+	int position = 0;
+
+	for (int i = 0; i < fields->natts; i++)
+	{
+		Form_pg_attribute field = TupleDescAttr(fields, i);
+
+		if (field->attisdropped)
+			continue;
+
+		int inner =
+			find_value(columns, repl_pg_text(columns, row, 0), psprintf("%s.%d", path, ++position));
+
+		if (inner >= 0)
+			check_type(part, column, field->atttypid, field->atttypmod, columns, inner);
+	}
 }
 
 static void
 check_column(const ForeignTable *part, const Layout *layout, int position, const Answer *columns)
 {
 	const LayoutColumn *column = &layout->columns[position];
-	const char *name =
-		option_or(GetForeignColumnOptions(part->relid, get_attnum(part->relid, column->name)),
-				  "column_name", column->name);
+	List *options = GetForeignColumnOptions(part->relid, get_attnum(part->relid, column->name));
+	int row = find_value(columns, option_or(options, "column_name", column->name), "");
 
-	for (int i = 0; i < columns->rows; i++)
-	{
-		if (strcmp(repl_pg_text(columns, i, 0), name) != 0)
-			continue;
-		check_type(part, column, columns, i);
-		if (repl_pg_flag(columns, i, 7) && repl_layout_is_key(layout, position) &&
-			!is_loose(column))
-			ereport(ERROR, errcode(ERRCODE_COLLATION_MISMATCH),
-					errmsg("server \"%s\" could take two keys of foreign table \"%s\" for one",
-						   server_name(part), get_rel_name(part->relid)),
-					errdetail("Column \"%s\" has a nondeterministic collation only there.",
-							  column->name),
-					errhint("Give it the source's collation on both sides."));
-	}
+	if (row < 0)
+		return;
+	check_type(part, column->name, column->type, column->typmod, columns, row);
+	if (repl_pg_flag(columns, row, 7) && repl_layout_is_key(layout, position) && !is_loose(column))
+		ereport(
+			ERROR, errcode(ERRCODE_COLLATION_MISMATCH),
+			errmsg("server \"%s\" could take two keys of foreign table \"%s\" for one",
+				   server_name(part), get_rel_name(part->relid)),
+			errdetail("Column \"%s\" has a nondeterministic collation only there.", column->name),
+			errhint("Give it the source's collation on both sides."));
 }
 
 static bool
