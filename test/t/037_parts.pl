@@ -110,6 +110,19 @@ sub savepoints ($flow)
 	return finish($flow);
 }
 
+# A source that comes upon rows whose savepoint is already undone drops all that it has gathered, news of DDL too.
+sub undone_elsewhere ($flow)
+{
+	my $elsewhere = 'INSERT INTO other SELECT generate_series(1, 5000);';
+	$flow->source->sql('CREATE TABLE late (id int PRIMARY KEY)');
+	my $session = $flow->source->session("BEGIN; SAVEPOINT s; $elsewhere");
+	$flow->add_table('late')->sync->pause;
+	$session->query("$elsewhere ROLLBACK TO s; INSERT INTO late VALUES (1); COMMIT");
+	$session->quit;
+	$flow->resume->converges('a table that was added while a savepoint was open gets its rows', [ ('TABLE late') x 2 ]);
+	return finish($flow);
+}
+
 sub backlog ($flow)
 {
 	my ($spanning, $open) = map { $flow->pause->source->session('BEGIN;' . rows($_)) } qw(spanning open);
@@ -184,6 +197,7 @@ my %SCENES = (
 	side_by_side => \&side_by_side,
 	layouts => \&layouts,
 	savepoints => \&savepoints,
+	undone_elsewhere => \&undone_elsewhere,
 	backlog => \&backlog,
 	crashes => \&crashes,
 	left_out => \&left_out,

@@ -227,7 +227,8 @@ static void
 read_parts_rollback(Wire *wire, PgoutputMessage *message)
 {
 	message->xid = wire_uint32(wire);
-	message->kind = wire_uint32(wire) == message->xid ? PGOUTPUT_PARTS_ROLLBACK : PGOUTPUT_OTHER;
+	message->kind =
+		wire_uint32(wire) == message->xid ? PGOUTPUT_PARTS_ROLLBACK : PGOUTPUT_PARTS_SUBROLLBACK;
 }
 
 static void

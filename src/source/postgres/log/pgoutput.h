@@ -25,11 +25,12 @@ typedef enum PgoutputKind
 	PGOUTPUT_OTHER,		/* a type or an origin, which we have no use for */
 
 	/* From here on, about the transaction "xid" that comes in parts. */
-	PGOUTPUT_PART_START,	/* is_first_part */
-	PGOUTPUT_PART_CONTENT,	/* content_type, content; xid may be a subtransaction's */
-	PGOUTPUT_PART_STOP,		/* has no xid */
-	PGOUTPUT_PARTS_COMMIT,	/* commit_time, lsn and end_lsn, of the commit record */
-	PGOUTPUT_PARTS_ROLLBACK /* of the whole; that of a subtransaction is PGOUTPUT_OTHER */
+	PGOUTPUT_PART_START,   /* is_first_part */
+	PGOUTPUT_PART_CONTENT, /* content_type, content; xid may be a subtransaction's */
+	PGOUTPUT_PART_STOP,	   /* has no xid */
+	PGOUTPUT_PARTS_COMMIT, /* commit_time, lsn and end_lsn, of the commit record */
+	PGOUTPUT_PARTS_ROLLBACK,
+	PGOUTPUT_PARTS_SUBROLLBACK /* of one of its subtransactions */
 } PgoutputKind;
 
 typedef struct PgoutputColumn
