@@ -84,6 +84,17 @@ sub old_snapshot ($capture)
 	return $flow->finish;
 }
 
+sub unseen_table ()
+{
+	my $flow = new_flow('young', capture => 'trigger', load_type => 'delta_only');
+	my $writer = $flow->source->session('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	$flow->source->sql('CREATE TABLE t (id int PRIMARY KEY, a text)');
+	$flow->add_table('t')->start->sync;
+	$writer->query_safe(q{INSERT INTO t VALUES (1, 'a'); COMMIT});
+	$flow->converges('a snapshot may be older than the table');
+	return $flow->finish;
+}
+
 sub unseen_column ()
 {
 	my $flow = new_flow('unseen', capture => 'trigger', write_mode => 'append');
@@ -104,5 +115,6 @@ for my $capture (captures())
 	backlog($capture, ignored => 'true', on_delete => 'ignore');
 	old_snapshot($capture);
 }
+unseen_table();
 unseen_column();
 done_testing();

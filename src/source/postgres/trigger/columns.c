@@ -220,7 +220,7 @@ plan_traced_reading(Arrangement *arrangement, Cell trace)
 			add_field(reading, feed, described_position(feed, column, arrangement->table_columns));
 	}
 	require_key(reading, feed);
-	if (last == 0 || arrangement->leaf_columns == NIL)
+	if (last < 0 || arrangement->leaf_columns == NIL)
 		reading->most = -1;
 }
 

@@ -10,8 +10,9 @@
 
 #include "source/postgres/trigger/trigger.h"
 
-/* Of an array with one dimension, in binary form. */
-#define ARRAY_HEADER_BYTES 20
+/* Of an array in binary form.  An empty one has no bounds. */
+#define ARRAY_HEADER_BYTES 12
+#define ARRAY_BOUNDS_BYTES 8
 
 static inline void
 parse_binary_image(Wire *wire, RowImage *image)
@@ -155,14 +156,16 @@ repl_trigger_parse_trace(Cell trace, bool dropped[MaxHeapAttributeNumber + 1])
 
 	memset(dropped, false, MaxHeapAttributeNumber + 1);
 	wire_bytes(&wire, ARRAY_HEADER_BYTES);
+	if (wire.left > 0)
+		wire_bytes(&wire, ARRAY_BOUNDS_BYTES);
 	while (wire.left > 0)
 	{
 		int number = (int16) wire_uint16(field_of(&wire, sizeof(int16)));
 
 		if (abs(number) > MaxHeapAttributeNumber)
-			return 0;
+			return -1;
 		dropped[abs(number)] = number < 0;
 		last = Max(last, abs(number));
 	}
-	return wire_is_done(&wire) ? last : 0;
+	return wire_is_done(&wire) ? last : -1;
 }
