@@ -394,7 +394,8 @@ repl_delivery_add(Delivery *delivery, const Change *change, Stamp stamp)
 	const Route *route = delivery->route;
 
 	/* A keyed tally needs its removals to add up, so there they are dropped from the result. */
-	if (route->table->ignores_deletes && change->new_row == NULL && route->layout->nkeys == 0)
+	if (route->table->ignores_deletes && route->layout->nkeys == 0 &&
+		(change->kind == CHANGE_DELETE || change->kind == CHANGE_TRUNCATE))
 		return;
 
 	if (stamp.transaction != delivery->stamp.transaction)
@@ -441,6 +442,11 @@ judge_report(Delivery *delivery)
 	if (report->missing + report->present == 0 || table->load_type == LOAD_DELTA_ONLY ||
 		(table->write_mode == WRITE_HISTORY && repl_table_retains_rows(table)))
 		return false;
+
+	/* The row may be there with the values that it had before. */
+	if (report->missing > 0 && delivery->kind == DELIVER_CHANGES &&
+		repl_table_retains_rows(table) && repl_route_has_rewritten_identity(route))
+		repl_route_refuse_repeat(route, report->first_key);
 
 	int64 surprises =
 		report->missing + (repl_table_may_differ_in_keys(table) ? 0 : report->present);

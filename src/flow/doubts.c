@@ -18,8 +18,13 @@ reads_rewritten(const Route *route, int column, const SourceTable *now)
 	List *inputs = repl_transform_inputs(route->transform, column);
 
 	for (int i = 0; i < list_length(inputs); i++)
-		if (now->columns[list_nth_int(inputs, i)].is_rewritten)
+	{
+		int id = route->feed->table->columns[list_nth_int(inputs, i)].id;
+		int position = repl_description_position(now, id);
+
+		if (position >= 0 && now->columns[position].is_rewritten)
 			return true;
+	}
 	return false;
 }
 
@@ -90,4 +95,49 @@ repl_route_has_rewritten_column(const Route *route)
 		if (fed->columns[i].doubt == DOUBT_REWRITTEN)
 			return true;
 	return false;
+}
+
+/* PostgreSQL's stream does not show a rewrite that keeps the types.  NULL if we need not ask. */
+static const SourceTable *
+describe_ahead(const Route *route)
+{
+	Source *source = route->source;
+	SourceTable *known = route->feed->table;
+
+	if (source->config.capture != CAPTURE_LOG || source->ids_are_names)
+		return NULL;
+
+	SourceTable *now =
+		linitial(source->methods->describe(source, list_make1(&route->table->source)));
+
+	return now != NULL && source->methods->drift(source, known, now) == DRIFT_ROWS ? now : NULL;
+}
+
+bool
+repl_route_has_rewritten_identity(const Route *route)
+{
+	Layout doubts = repl_route_layout_without(route, DOUBT_REWRITTEN);
+	const SourceTable *ahead = describe_ahead(route);
+
+	for (int i = 0; i < doubts.ncolumns; i++)
+		if (repl_layout_identifies(route->layout, i) &&
+			(doubts.columns[i].doubt == DOUBT_REWRITTEN ||
+			 (ahead != NULL && reads_rewritten(route, i, ahead))))
+			return true;
+	return false;
+}
+
+void
+repl_route_refuse_repeat(const Route *route, const char *key)
+{
+	ErrorContextCallback frame;
+
+	repl_route_blame(&frame, route->table);
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("the target of %s would get changed rows a second time", route->table->label),
+		errdetail("No unchanged key tells whether %s is a new row or one that the target has.",
+				  key),
+		errhint(
+			"Call alter_table with a key whose values have not changed, with a projection that gives the rows as they were, or with another target_table. Or give the target's rows their new values, and resume_flow. If the key has kept its values after all, remove_table and add it again with on_existing_rows => 'keep'. To go on with new changes only, pass load_type => 'delta_only'."));
 }

@@ -228,11 +228,12 @@ repl_ledger_post(Ledger *ledger, Change *change, Stamp stamp)
 		return true;
 	}
 
-	Row *old_row = change->old_row == NULL ? NULL : post_removal(ledger, change->old_row, stamp);
-	Row *new_row = change->new_row == NULL ? NULL : post_addition(ledger, change->new_row, stamp);
-
-	*change = repl_change_between(old_row, new_row);
-	return old_row != NULL || new_row != NULL;
+	/* What is left of an update keeps that kind, since a delete might be ignored. */
+	if (change->old_row != NULL)
+		change->old_row = post_removal(ledger, change->old_row, stamp);
+	if (change->new_row != NULL)
+		change->new_row = post_addition(ledger, change->new_row, stamp);
+	return change->old_row != NULL || change->new_row != NULL;
 }
 
 typedef struct Settlement

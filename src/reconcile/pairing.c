@@ -160,21 +160,6 @@ completes(const Layout *layout, const Row *old_row, const Row *new_row, const La
 	return repl_row_same_image(layout, old_row, rest);
 }
 
-static void
-refuse(const Route *route, const Row *row)
-{
-	ErrorContextCallback frame;
-
-	repl_route_blame(&frame, route->table);
-	ereport(
-		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		errmsg("the target of %s would get changed rows a second time", route->table->label),
-		errdetail("No unchanged key tells whether %s is a new row or one that the target has.",
-				  repl_row_describe_key(route->layout, row)),
-		errhint(
-			"Call alter_table with a key whose values have not changed, with a projection that gives the rows as they were, or with another target_table. Or give the target's rows their new values, and resume_flow. If the key has kept its values after all, remove_table and add it again with on_existing_rows => 'keep'. To go on with new changes only, pass load_type => 'delta_only'."));
-}
-
 /* Rows that are alike may differ in a column that is not fed; then it matters which gets what. */
 static void
 take_match(Pairing *pairing, const Round *round, Image gone, Image come)
@@ -186,7 +171,7 @@ take_match(Pairing *pairing, const Round *round, Image gone, Image come)
 						match.image_hash != pairing->last_match.image_hash;
 
 	if (layout->nkeys > 0 || is_arbitrary || !completes(layout, gone.row, come.row, &round->alike))
-		refuse(pairing->route, come.row);
+		repl_route_refuse_repeat(pairing->route, repl_row_describe_key(layout, come.row));
 	pairing->last_match = match;
 	repl_tally_emit(&pairing->output, gone.row, come.row);
 }

@@ -79,6 +79,21 @@ sub test_rewritten_column ($capture)
 	return $flow->finish;
 }
 
+# No row is left as the DDL made it, so a reconcile would have nothing to go by.
+sub test_changes_after_rewrite ($capture, $name, $column, $type)
+{
+	my $flow = new_flow("overtaken_$name", capture => $capture);
+	my $key = $column eq 'id' ? 'PRIMARY KEY' : '';
+	$flow->source->sql("CREATE TABLE t (id int $key, n int); INSERT INTO t VALUES (1, 1), (2, 2)");
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->pause;
+	$flow->source->sql("ALTER TABLE t ALTER $column TYPE $type USING $column + 10; UPDATE t SET n = n + 100");
+	$flow->resume->fails_with($TWICE, 'changes to rewritten rows stop the flow');
+	$flow->is($flow->target->sql('SELECT count(*) FROM t'), 2, 'before they repeat one');
+	$flow->target->sql("UPDATE t SET $column = $column + 10");
+	$flow->resume->converges('until the target has the new values', [ ('TABLE t') x 2 ]);
+	return $flow->finish;
+}
+
 sub test_wider_key ()
 {
 	my $flow = new_flow('wider', capture => 'compare');
@@ -124,6 +139,34 @@ sub test_append_without_key ($capture)
 		'(2,7)', 'and none that it has not got, if values are rewritten');
 	holds($flow, 'SELECT m, change_type, count(*) FROM many GROUP BY 1, 2',
 		'(8,D,3000) (8,I,3000) (9,I,3000) (,D,3000) (,L,3000)', 'and in a backlog that exceeds memory');
+	return $flow->finish;
+}
+
+# The application's trigger fires before ours, so its update is logged before the one that caused it.
+sub test_nested_update ()
+{
+	my $flow = new_flow('nested', capture => 'trigger', write_mode => 'append');
+	$flow->source->sql(<<~'SQL');
+		CREATE TABLE t AS SELECT 1 AS n;
+		CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE t SET n = 3 WHERE n = 2; RETURN NULL; END';
+		CREATE TRIGGER bump AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION bump()
+		SQL
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->pause;
+	$flow->source->sql('ALTER TABLE t ADD m int DEFAULT 7; UPDATE t SET n = 2');
+	holds($flow->resume, 'SELECT n, change_type FROM t', '(1,D) (1,L) (3,I)', 'updates out of order take the former row back');
+	return $flow->finish;
+}
+
+# More changes are queued while the target is read.
+sub test_append_under_writes ()
+{
+	my $flow = new_flow('busy', write_mode => 'append');
+	$flow->source->sql('CREATE TABLE t AS SELECT generate_series(1, 200000) AS id, 0 AS n; CREATE INDEX ON t (id)');
+	$flow->add_table('t')->start->sync;
+	my $writers = $flow->source->start_writers('UPDATE t SET n = n + 1 WHERE id = 1', qw(--rate 500));
+	$flow->source->sql('ALTER TABLE t ALTER n TYPE bigint');
+	$flow->is($flow->target->failure($flow->sync_text), '', 'a reconcile ends while the source is written');
+	$writers->stop;
 	return $flow->finish;
 }
 
@@ -174,6 +217,12 @@ sub test_delete_after_new_column ($capture)
 	holds($flow->resume, 'TABLE t', '(0,) (2,7)', 'a row that comes before a new column and goes after it is gone');
 	$flow->pause->source->sql('UPDATE t SET m = 8; ALTER TABLE t ALTER m TYPE int USING m + 1; DELETE FROM t');
 	holds($flow->resume, 'TABLE t', '(0,)', 'and so is one that goes after new values');
+	$flow->pause->source->sql(<<~'SQL');
+		INSERT INTO t VALUES (1, 1), (2, 2);
+		BEGIN; UPDATE t SET m = 8; ALTER TABLE t ALTER m TYPE int USING m + 1;
+		DELETE FROM t WHERE id = 1; UPDATE t SET id = 3; COMMIT
+		SQL
+	holds($flow->resume, 'TABLE t', '(0,) (3,9)', 'also in the transaction that has updated it');
 	return $flow->finish;
 }
 
@@ -333,8 +382,11 @@ for my $capture (captures())
 	test_order_of_backlog($capture);
 	test_ordinary_backlogs($capture);
 	test_delete_after_new_column($capture);
+	test_changes_after_rewrite($capture, @$_) for [qw(same n int)], [qw(wider n bigint)], [qw(key id int)];
 	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_earlier_values, \&test_truncate, \&test_rejects;
 }
+test_nested_update();
+test_append_under_writes();
 test_wider_key();
 test_ordinary_types();
 test_chance_match();
