@@ -190,8 +190,8 @@ overlook_added_columns(Replay *replay)
 /*
  * If an insert from before a new column did not cancel its delete from after it, the two would pass
  * for an update, and the row would be kept.  The reconcile that follows sees to such columns, and
- * to rewritten ones.  But a deleted row that stays has values to lose in those, so then each
- * transaction is tallied by itself.
+ * to rewritten ones.  But it cannot restore those in a deleted row that stays, and it needs them
+ * if the key is in doubt; then each transaction is tallied by itself.
  */
 static Route *
 tally_across_ddl(Route *route)
@@ -205,15 +205,16 @@ tally_across_ddl(Route *route)
 
 	Route *lenient = memcpy(palloc(sizeof(Route)), route, sizeof(Route));
 	Layout *layout = palloc(sizeof(Layout));
-	bool deleted_rows_stay = table->ignores_deletes || table->write_mode != WRITE_MIRROR;
+	bool needs_rewritten = repl_route_has_rewritten_column(route) &&
+						   (table->ignores_deletes || table->write_mode != WRITE_MIRROR ||
+							repl_route_has_rewritten_identity(route));
 
-	*layout = repl_route_layout_without(route, deleted_rows_stay ? DOUBT_ADDED : DOUBT_REWRITTEN);
+	*layout = repl_route_layout_without(route, needs_rewritten ? DOUBT_ADDED : DOUBT_REWRITTEN);
 	for (int i = 0; i < layout->nkeys; i++)
 		layout->columns[layout->keys[i]] = route->layout->columns[layout->keys[i]];
 	lenient->layout = layout;
 	lenient->feed = memcpy(palloc(sizeof(Feed)), route->feed, sizeof(Feed));
-	lenient->feed->every_version =
-		deleted_rows_stay && !route->source->keeps_order && repl_route_has_rewritten_column(route);
+	lenient->feed->every_version = needs_rewritten && !route->source->keeps_order;
 	return lenient;
 }
 

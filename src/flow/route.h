@@ -148,8 +148,7 @@ extern void repl_route_raise_doubts(Route *route, const Layout *before, const So
 /* The route's layout with its stored doubts; columns with "least" or more are incomparable. */
 extern Layout repl_route_layout_without(const Route *route, Doubt least);
 extern bool repl_route_has_rewritten_column(const Route *route);
-/* May the target's rows go by other values than the source's?  Counts DDL that we have yet to
- * follow. */
+/* Is what identifies a row in doubt, if only by DDL that we have yet to follow? */
 extern bool repl_route_has_rewritten_identity(const Route *route);
 /* Stops a table with retained rows, since the row with this key may be a changed one of those. */
 extern void repl_route_refuse_repeat(const Route *route, const char *key);

@@ -28,8 +28,7 @@ typedef enum Capture
 	CAPTURE_COMPARE,
 	CAPTURE_WATERMARK,
 	CAPTURE_CHANGE_TABLE,
-	CAPTURE_NONE /* the flow only loads, or it polls: a source is given this for the last three too
-				  */
+	CAPTURE_NONE /* the flow only loads, or polls: a source gets this for the last three too */
 } Capture;
 
 static inline bool

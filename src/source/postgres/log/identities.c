@@ -133,8 +133,7 @@ cost_of_leaving_out(const Candidate *candidate, bool is_past_the_end)
 																				: COST_IMPOSSIBLE;
 }
 
-/* [c * (ncolumns + 1) + s] is the least cost of the candidates from c on, for the columns from s
- * on. */
+/* [c * (ncolumns + 1) + s] is the least cost of candidates from c on, for columns from s on. */
 static int *
 least_costs(const Inquiry *inquiry, const Candidate *candidates, int ncandidates)
 {

@@ -8,8 +8,8 @@
  * We take no part that holds a subtransaction's changes.  If the source has had thousands of them
  * on disk, as it does when a stream opens in their middle, it may never report their rollback.
  * Nor do we go on after a subtransaction has rolled back, whatever it wrote to.  A source that
- *meets its changes drops the rest of the part, and with it the news of others' DDL; it would then
- *read the transaction's later rows by an outdated catalog.
+ * meets its changes drops the rest of the part, and with it the news of others' DDL; it would then
+ * read the transaction's later rows by an outdated catalog.
  */
 #include "postgres.h"
 

@@ -144,8 +144,7 @@ typedef struct LogEntry
 
 /* Takes a row of ENTRY_COLUMNS, whose bytes it may change.  False if that is malformed. */
 extern bool repl_trigger_parse_entry(Wire *row, LogEntry *entry);
-/* Sets "dropped" for the columns up to the one that it returns; that is -1 for a malformed trace.
- */
+/* Sets "dropped" for the columns up to the one that it returns; that is -1 for a bad trace. */
 extern int repl_trigger_parse_trace(Cell trace, bool dropped[MaxHeapAttributeNumber + 1]);
 
 /* columns.c: from the fields of a leaf's images to a feed's columns */
