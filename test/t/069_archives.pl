@@ -223,8 +223,8 @@ sub test_delete_after_new_column ($capture)
 		DELETE FROM t WHERE id = 1; UPDATE t SET id = 3; COMMIT
 		SQL
 	holds($flow->resume, 'TABLE t', '(0,) (3,9)', 'also in the transaction that has updated it');
-	$flow->pause->source->sql('UPDATE t SET m = 10; ALTER TABLE t ALTER id TYPE bigint');
-	holds($flow->resume, 'TABLE t', '(0,) (3,10)', 'an update before a wider key is not left to the reconcile');
+	$flow->pause->source->sql('ALTER TABLE t ALTER id TYPE bigint, ALTER m TYPE bigint; UPDATE t SET m = 10');
+	holds($flow->resume, 'TABLE t', '(0,) (3,10)', 'an update after a wider key is not left to the reconcile');
 	return $flow->finish;
 }
 
