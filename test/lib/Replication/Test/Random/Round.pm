@@ -140,10 +140,11 @@ sub _create_table ($self)
 	return $self->_on(source => join ";\n", 'BEGIN', $table->create, 'COMMIT');
 }
 
+# A table that is replaced and then renamed, both unseen, is a new one to the flow.
 sub _rename_table ($self)
 {
 	my $shape = $self->_known_shape or return;
-	return if $shape->{is_paused};
+	return if $shape->{is_paused} || $shape->table->{was_swapped};
 	$shape->{is_known} = 0;
 	$self->{application}->end_transactions;
 	return $self->_on(source => $shape->table->rename_to('t' . ++$self->{made}));
@@ -264,6 +265,7 @@ sub _check ($self)
 	$self->{application}->rest;
 	$flow->sync;
 	$_->{is_known} = 1 for $self->_shapes;
+	$_->{was_swapped} = 0 for $self->_tables;
 
 	my $differences = $flow->differences(map { $_->pair } $self->_shapes);
 	croak $differences if $differences;

@@ -224,6 +224,7 @@ sub _change_key ($self)
 sub _swap ($self)
 {
 	return if $self->{partitions} || $self->{key_is_pinned};
+	$self->{was_swapped} = 1;
 	my ($name, $columns) = ($self->name, join ', ', map { $_->{name} } $self->fixed_columns, $self->_stored_columns);
 	return (
 		"CREATE TABLE shadow (LIKE $name INCLUDING GENERATED)",
