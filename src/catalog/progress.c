@@ -335,17 +335,29 @@ repl_queue_put(int table, const bytea *chunk)
 					  (Datum[]){Int32GetDatum(table), PointerGetDatum(chunk)}, NULL);
 }
 
+QueueCursor
+repl_queue_open(int table)
+{
+	char *end =
+		QUERY_VALUE("SELECT max(id) FROM replication.queued_changes WHERE table_id = $1::int",
+					repl_number(table));
+
+	return (QueueCursor){table, .end = repl_to_number(end)};
+}
+
 bytea *
-repl_queue_next(int table, int64 *cursor)
+repl_queue_next(QueueCursor *cursor)
 {
 	Datum row[2];
 
-	if (!repl_query_datums("SELECT id, changes FROM replication.queued_changes"
+	if (cursor->chunk >= cursor->end ||
+		!repl_query_datums("SELECT id, changes FROM replication.queued_changes"
 						   " WHERE table_id = $1 AND id > $2 ORDER BY id LIMIT 1",
 						   2, (Oid[]){INT4OID, INT8OID},
-						   (Datum[]){Int32GetDatum(table), Int64GetDatum(*cursor)}, row))
+						   (Datum[]){Int32GetDatum(cursor->table), Int64GetDatum(cursor->chunk)},
+						   row))
 		return NULL;
-	*cursor = DatumGetInt64(row[0]);
+	cursor->chunk = DatumGetInt64(row[0]);
 	return (bytea *) DatumGetPointer(row[1]);
 }
 

@@ -356,9 +356,17 @@ extern bool repl_tasks_remain(int flow, int64 from, Stage last);
 /* One line on the tables being loaded, or NULL. */
 extern char *repl_tasks_summary(const char *flow);
 
+typedef struct QueueCursor
+{
+	int table;
+	int64 chunk; /* that was read last */
+	int64 end;
+} QueueCursor;
+
 extern void repl_queue_put(int table, const bytea *chunk);
-/* The chunk after *cursor, which starts at 0; NULL at the end. */
-extern bytea *repl_queue_next(int table, int64 *cursor);
+/* Covers the chunks that are there now, since the flow worker may add more as fast as we read. */
+extern QueueCursor repl_queue_open(int table);
+extern bytea *repl_queue_next(QueueCursor *cursor); /* NULL at the end */
 extern int64 repl_queue_size(int table);
 extern void repl_queue_clear(int table);
 

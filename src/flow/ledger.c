@@ -64,9 +64,9 @@ repl_ledger_create(Route *route)
 }
 
 bool
-repl_ledger_covers(const Ledger *ledger, int64 cursor)
+repl_ledger_covers(const Ledger *ledger, QueueCursor cursor)
 {
-	return cursor <= ledger->last_chunk;
+	return cursor.chunk <= ledger->last_chunk;
 }
 
 /* Takes the row back to before its newest column.  False if it has no value in a new one. */
@@ -137,7 +137,7 @@ scan_stored_rows(const Route *route, RowCallback callback, void *arg)
 }
 
 void
-repl_ledger_open(Ledger *ledger, int64 cursor)
+repl_ledger_open(Ledger *ledger, QueueCursor cursor)
 {
 	Route *route = ledger->route;
 	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication queue");
@@ -149,12 +149,12 @@ repl_ledger_open(Ledger *ledger, int64 cursor)
 	MemoryContextReset(ledger->context);
 	ledger->accounts =
 		hash_create("replication accounts", 256, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	cursor--;
-	while ((chunk = repl_queue_next(route->table->id, &cursor)) != NULL)
+	cursor.chunk--;
+	while ((chunk = repl_queue_next(&cursor)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
 		repl_chunk_read(chunk, route->layout, open_accounts, pass_over_gap, ledger);
-		ledger->last_chunk = cursor;
+		ledger->last_chunk = cursor.chunk;
 		MemoryContextReset(scratch);
 		if (MemoryContextMemAllocated(ledger->context, true) > repl_window_memory())
 			break;

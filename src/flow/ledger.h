@@ -12,9 +12,9 @@ typedef struct Ledger Ledger;
 /* NULL unless the route's queued changes need one.  Lives in the current memory context. */
 extern Ledger *repl_ledger_create(Route *route);
 /* Is it ready for the chunk at this cursor of the queue? */
-extern bool repl_ledger_covers(const Ledger *ledger, int64 cursor);
+extern bool repl_ledger_covers(const Ledger *ledger, QueueCursor cursor);
 /* Makes it ready for some chunks from that one on.  All earlier changes must have been written. */
-extern void repl_ledger_open(Ledger *ledger, int64 cursor);
+extern void repl_ledger_open(Ledger *ledger, QueueCursor cursor);
 /* Takes each change in order, and makes it fit the target.  False if nothing is left of it. */
 extern bool repl_ledger_post(Ledger *ledger, Change *change, Stamp stamp);
 

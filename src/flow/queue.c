@@ -147,10 +147,10 @@ read_queue(Replay *replay)
 	const Route *route = replay->route;
 	MemoryContext scratch = repl_context_create(CurrentMemoryContext, "replication queue");
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	int64 cursor = 0;
+	QueueCursor cursor = repl_queue_open(route->table->id);
 	bytea *chunk;
 
-	while (!replay->gives_up && (chunk = repl_queue_next(route->table->id, &cursor)) != NULL)
+	while (!replay->gives_up && (chunk = repl_queue_next(&cursor)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (replay->ledger != NULL && !repl_ledger_covers(replay->ledger, cursor))
