@@ -56,7 +56,7 @@ names_column(const SourceTable *description, char *typed)
 static void
 check_excluded_columns(Export *export, Source *source, FlowTable *table)
 {
-	SourceTable *now = linitial(source->methods->describe(source, list_make1(&table->source)));
+	SourceTable *now = repl_source_describe(source, table->source);
 
 	if (now == NULL || table->description == NULL || table->has_new_exclusions)
 		return;

@@ -102,8 +102,7 @@ read_preview(void *arg)
 {
 	Preview *preview = arg;
 	Source *source = preview->visit.source;
-	SourceTable *now =
-		linitial(source->methods->describe(source, list_make1(&preview->table->source)));
+	SourceTable *now = repl_source_describe(source, preview->table->source);
 
 	if (now == NULL)
 		repl_route_report_missing(preview->visit.flow, preview->table->source);

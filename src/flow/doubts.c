@@ -107,8 +107,7 @@ describe_ahead(const Route *route)
 	if (source->config.capture != CAPTURE_LOG || source->ids_are_names)
 		return NULL;
 
-	SourceTable *now =
-		linitial(source->methods->describe(source, list_make1(&route->table->source)));
+	SourceTable *now = repl_source_describe(source, route->table->source);
 
 	return now != NULL && source->methods->drift(source, known, now) == DRIFT_ROWS ? now : NULL;
 }

@@ -192,3 +192,9 @@ repl_source_connect(const SourceConfig *config)
 	return connect_in_own_context(connect != NULL ? connect : repl_fdw_source_connect, *config,
 								  server);
 }
+
+SourceTable *
+repl_source_describe(Source *source, TableName name)
+{
+	return linitial(source->methods->describe(source, list_make1(&name)));
+}

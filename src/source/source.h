@@ -408,4 +408,7 @@ extern ForeignServer *repl_source_server(const SourceConfig *config);
 extern List *repl_source_mapping_if_any(const SourceConfig *config);
 extern List *repl_source_mapping(const SourceConfig *config);
 
+/* NULL if the source has no such table. */
+extern SourceTable *repl_source_describe(Source *source, TableName name);
+
 #endif /* REPL_SOURCE_H */

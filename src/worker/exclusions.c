@@ -268,8 +268,7 @@ repl_exclude_lookalike(Run *run, List *routes, Sighting *sighting)
 		if (!may_hide_columns(route))
 			continue;
 		if (description == NULL)
-			description =
-				linitial(run->source->methods->describe(run->source, list_make1(&sighting->table)));
+			description = repl_source_describe(run->source, sighting->table);
 		if (description == NULL)
 			return true;
 		if (!would_reveal(route, description))

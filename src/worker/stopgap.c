@@ -128,8 +128,7 @@ repl_stopgap_begin(Run *run, Route *route, const char *column, bool if_retyped)
 	if (column == NULL || !keeps_versions(run, table))
 		return false;
 
-	SourceTable *now =
-		linitial(run->source->methods->describe(run->source, list_make1(&table->source)));
+	SourceTable *now = repl_source_describe(run->source, table->source);
 
 	if (now == NULL || strcmp(now->id, before->id) != 0)
 		return false;

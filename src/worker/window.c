@@ -294,8 +294,7 @@ static void
 take_layout(Window *window, Route *route)
 {
 	Run *run = window->run;
-	SourceTable *now =
-		linitial(run->source->methods->describe(run->source, list_make1(&route->table->source)));
+	SourceTable *now = repl_source_describe(run->source, route->table->source);
 
 	if (now != NULL && strcmp(now->id, route->feed->table->id) == 0)
 	{

@@ -95,7 +95,7 @@ new_storage_feeds(Source *inner, HTAB *entries, List *feeds)
 			compare_names(entry->storage, *name_of(repl_sap_table(feed->table)->physical)) == 0)
 			continue;
 
-		SourceTable *table = linitial(inner->methods->describe(inner, list_make1(&entry->storage)));
+		SourceTable *table = repl_source_describe(inner, entry->storage);
 
 		if (table == NULL)
 			continue;
