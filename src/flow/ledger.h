@@ -15,7 +15,10 @@ extern Ledger *repl_ledger_create(Route *route);
 extern bool repl_ledger_covers(const Ledger *ledger, QueueCursor cursor);
 /* Makes it ready for some chunks from that one on.  All earlier changes must have been written. */
 extern void repl_ledger_open(Ledger *ledger, QueueCursor cursor);
-/* Takes each change in order, and makes it fit the target.  False if nothing is left of it. */
+/*
+ * Takes each change in order, and makes it fit the target.  False if nothing is left of it.  An
+ * update may be left with one row, so the result is only for a tally.
+ */
 extern bool repl_ledger_post(Ledger *ledger, Change *change, Stamp stamp);
 
 /*
