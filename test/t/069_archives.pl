@@ -94,6 +94,19 @@ sub test_changes_after_rewrite ($capture, $name, $column, $type)
 	return $flow->finish;
 }
 
+sub test_changes_around_rewrite ($capture)
+{
+	my $flow = new_flow('around', capture => $capture);
+	$flow->source->sql('CREATE TABLE t (id int, n int); INSERT INTO t VALUES (1, 1), (2, 2)');
+	$flow->add_table('t', on_delete => 'ignore')->start->sync->pause;
+	$flow->source->sql('UPDATE t SET n = n + 1; ALTER TABLE t ALTER n TYPE int USING n + 10; UPDATE t SET n = n + 100');
+	$flow->resume->fails_with($TWICE, 'changes on both sides of a rewrite stop the flow');
+	$flow->target->sql('UPDATE t SET n = id + 111');
+	$flow->call('stop_flow')->wait_for_state('stopped');
+	$flow->start->converges('which starts anew once the target has the present values', [ ('TABLE t') x 2 ]);
+	return $flow->finish;
+}
+
 sub test_wider_key ()
 {
 	my $flow = new_flow('wider', capture => 'compare');
@@ -161,7 +174,7 @@ sub test_nested_update ()
 sub test_append_under_writes ()
 {
 	my $flow = new_flow('busy', write_mode => 'append');
-	$flow->source->sql('CREATE TABLE t AS SELECT generate_series(1, 200000) AS id, 0 AS n; CREATE INDEX ON t (id)');
+	$flow->source->sql('CREATE TABLE t AS SELECT generate_series(1, 800000) AS id, 0 AS n; CREATE INDEX ON t (id)');
 	$flow->add_table('t')->start->sync;
 	my $writers = $flow->source->start_writers('UPDATE t SET n = n + 1 WHERE id = 1', qw(--rate 500));
 	$flow->source->sql('ALTER TABLE t ALTER n TYPE bigint');
@@ -384,6 +397,7 @@ for my $capture (captures())
 	test_order_of_backlog($capture);
 	test_ordinary_backlogs($capture);
 	test_delete_after_new_column($capture);
+	test_changes_around_rewrite($capture);
 	test_changes_after_rewrite($capture, @$_) for [qw(same n int)], [qw(wider n bigint)], [qw(key id int)];
 	$_->($capture) for \&test_added_column, \&test_rewritten_column, \&test_earlier_values, \&test_truncate, \&test_rejects;
 }
